@@ -1,0 +1,46 @@
+// Every kind of finding. Each id has an entry in docs/findings.md.
+
+#ifndef ATTNQUANT_FINDINGS_H
+#define ATTNQUANT_FINDINGS_H
+
+#include <string_view>
+
+namespace attnquant {
+
+enum class FindingKind {
+  StockModule,
+  FusedKernel,
+  InactiveCode,
+  MacroBody,
+  NoOwner,
+  HelperChangesOperand,
+  NearMiss,
+  MissingDefinition,
+  NotEditable,
+  CannotAttach,
+  RoleConflict,
+  UnknownLayout,
+  ProductCount,
+  TooComplex,
+  Suppressed,
+  RevertBlocked,
+};
+
+enum class Severity {
+  /// Worth knowing; attention may be involved, or the user asked for it.
+  Remark,
+  /// Attention stays unquantized, so --strict fails.
+  Warning,
+};
+
+struct FindingInfo {
+  std::string_view Id;
+  Severity Level;
+  std::string_view Remedy;
+};
+
+const FindingInfo &describe(FindingKind Kind);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_FINDINGS_H

@@ -1,0 +1,6 @@
+# Everything that ctest needs and a plain build does not.
+add_custom_target(attnquant-test-programs)
+
+if(ATTNQUANT_BUILD_RUNTIME)
+  add_subdirectory(runtime)
+endif()
