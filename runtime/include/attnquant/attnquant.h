@@ -1,0 +1,10 @@
+// The whole runtime.
+#pragma once
+
+#include <attnquant/calibrate.h>
+#include <attnquant/config.h>
+#include <attnquant/model.h>
+#include <attnquant/recipe.h>
+#include <attnquant/report.h>
+#include <attnquant/state.h>
+#include <attnquant/tensor_quantizer.h>

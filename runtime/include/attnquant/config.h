@@ -1,0 +1,127 @@
+// What one quantizer does. The fields are named after the keys of `cfg` in a
+// recipe file, and are meant for designated initializers:
+//
+//   Config{.format = Format::kE4M3, .axis = {1}}
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+namespace attnquant {
+
+/// The grid that values are rounded to.
+enum class Format { kInteger, kE4M3, kE5M2, kE3M2, kE2M3, kE2M1 };
+
+/// How the scale of a block is stored: kE4M3 makes NVFP4, kE8M0 makes MX.
+enum class ScaleFormat { kFloat32, kE4M3, kE8M0 };
+
+/// As a block size, all of an axis: `null` in a recipe file.
+inline constexpr int64_t kWholeAxis = 0;
+
+/// Values in one block share a scale.
+struct Blocks {
+  /// Axis to block size. Along any other axis, each index has its own scale.
+  std::map<int64_t, int64_t> sizes = {};
+  /// Takes each block's range from the input at hand.
+  bool dynamic = false;
+  ScaleFormat scale_format = ScaleFormat::kFloat32;
+
+  bool operator==(const Blocks&) const = default;
+};
+
+/// An offset that is subtracted before rounding and added back afterwards.
+struct Bias {
+  enum class Method { kMean, kMaxMin };
+
+  /// The axes that are reduced. -4 stands for every batch axis, at any rank.
+  std::vector<int64_t> axes = {-4, -2};
+  bool dynamic = false;
+  Method method = Method::kMean;
+
+  bool operator==(const Bias&) const = default;
+};
+
+/// A Hadamard transform of the channels, before rounding.
+struct Rotation {
+  /// A power of two. By default, the largest that divides the channel count.
+  std::optional<int64_t> block_size = {};
+  /// Undoes the transform after rounding.
+  bool rotate_back = false;
+
+  bool operator==(const Rotation&) const = default;
+};
+
+/// torch.ao's arithmetic, with a scale and a zero point.
+struct QScheme {
+  bool symmetric = false;
+  /// By default, the range of `num_bits`.
+  std::optional<int64_t> quant_min = {};
+  std::optional<int64_t> quant_max = {};
+  /// The smallest scale.
+  double eps = 0x1p-23;
+  /// With a scale, nothing is observed.
+  std::optional<double> scale = {};
+  int64_t zero_point = 0;
+
+  bool operator==(const QScheme&) const = default;
+};
+
+/// How a static range is found.
+struct Calibrator {
+  enum class Method {
+    kMax,
+    kMinMax,
+    kMovingAverage,
+    // These three read a histogram, and are per tensor.
+    kPercentile,
+    kEntropy,
+    kMse,
+    /// Runs the calibration loop a second time.
+    kMseSearch,
+  };
+
+  Method method = Method::kMax;
+  /// For kMovingAverage.
+  double averaging_constant = 0.01;
+  /// For kPercentile.
+  double percentile = 99.99;
+  /// For kEntropy and kMse: the distance in bins between candidates.
+  int64_t stride = 1;
+  /// For kMseSearch: the candidates, as multiples of the maximum.
+  double start_multiplier = 0.25;
+  double stop_multiplier = 4.0;
+  double step_size = 0.1;
+
+  bool operator==(const Calibrator&) const = default;
+};
+
+/// The default is int8 with one scale, calibrated by the maximum.
+struct Config {
+  Format format = Format::kInteger;
+  /// These three are for Format::kInteger.
+  int64_t num_bits = 8;
+  bool is_unsigned = false;
+  bool narrow_range = false;
+
+  /// The axes that keep a scale for each index. Excludes `blocks`.
+  std::vector<int64_t> axis = {};
+  std::optional<Blocks> blocks = {};
+
+  /// Takes the range from each input, and calibrates nothing.
+  bool dynamic = false;
+  std::optional<double> constant_amax = {};
+  Calibrator calibrator = {};
+
+  std::optional<Bias> bias = {};
+  std::optional<Rotation> rotate = {};
+  std::optional<QScheme> qscheme = {};
+
+  /// If false, clipped values get no gradient.
+  bool pass_through_bwd = true;
+
+  bool operator==(const Config&) const = default;
+};
+
+} // namespace attnquant

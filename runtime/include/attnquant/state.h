@@ -1,0 +1,45 @@
+// Safetensors files: the quantizers' state, and scales for serving engines.
+#pragma once
+
+#include <attnquant/api.h>
+#include <attnquant/model.h>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace attnquant {
+
+/// Writes every quantizer's configuration and statistics.
+ATTNQUANT_API void save_state(
+    ModelRef model, const std::filesystem::path& path);
+
+/// Loads all of the file, or throws and changes nothing.
+ATTNQUANT_API void load_state(
+    ModelRef model, const std::filesystem::path& path);
+
+/// Writes the state that max or min-max calibration on the data of all
+/// `shards` would have given.
+ATTNQUANT_API void merge_states(
+    const std::vector<std::filesystem::path>& shards,
+    const std::filesystem::path& output);
+
+struct ExportOptions {
+  /// Maps a key such as "h.0.attn.k_proj.k_scale" to the engine's.
+  std::function<std::string(const std::string&)> rename = {};
+  /// Smaller scales are raised to this. Some engines want 1.0.
+  float min_scale = 0;
+  /// Writes amax / 448 for NVFP4, as ModelOpt's Hugging Face export does, in
+  /// place of the amax / 2688 that was simulated.
+  bool nvfp4_as_fp8_scale = false;
+};
+
+/// Writes "<module>.k_proj.k_scale" and "<module>.v_proj.v_scale", and
+/// "k_bias" and "v_bias" beside them where there is a bias.
+ATTNQUANT_API void export_kv_scales(
+    ModelRef model,
+    const std::filesystem::path& path,
+    const ExportOptions& options = {});
+
+} // namespace attnquant
