@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace examples {
+
+/// One run, as job.py wrote it to job.json.
+struct Job {
+  struct Recipe {
+    std::string label;
+    /// Empty for the preset that `label` names.
+    std::filesystem::path file;
+  };
+
+  /// Holds job.json, and receives the results.
+  std::filesystem::path folder;
+  std::filesystem::path model;
+  /// Windows of token ids, each [1, token].
+  std::vector<at::Tensor> calibration;
+  std::vector<at::Tensor> scoring;
+  std::vector<Recipe> recipes;
+  int timing_rounds = 0;
+};
+
+/// The `main` of a program whose one argument is a job's folder. Calls `run`
+/// with gradients off, and turns an exception into a message and status 2.
+int run_job(int argc, char** argv, const std::function<void(const Job&)>& run);
+
+} // namespace examples

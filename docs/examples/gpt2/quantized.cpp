@@ -1,0 +1,56 @@
+// Scores a text with the rewritten model: in float, and under each recipe.
+
+#include <attnquant/attnquant.h>
+
+#include <iostream>
+#include <vector>
+
+#include "checkpoint.h"
+#include "common/job.h"
+#include "common/json_file.h"
+#include "common/scoring.h"
+#include "model.h"
+
+static gpt2::LanguageModel make_model(const gpt2::Checkpoint& checkpoint) {
+  gpt2::LanguageModel model(checkpoint.config);
+  examples::share_weights(*model, checkpoint.weights);
+  model->eval();
+  return model;
+}
+
+static void run(const examples::Job& job) {
+  const auto checkpoint = gpt2::read_checkpoint(job.model);
+
+  // Without a recipe the quantizers are off.
+  std::vector<examples::Candidate> candidates = {
+      {"float", make_model(checkpoint)}};
+
+  for (const auto& [label, file] : job.recipes) {
+    const auto recipe = file.empty() ? attnquant::Recipe::preset(label)
+                                     : attnquant::Recipe::load(file);
+    auto model = make_model(checkpoint);
+    // Calibration needs q, k and v, but no logits.
+    const auto observe = [&](const torch::Tensor& window) {
+      model->transformer(window);
+    };
+    attnquant::quantize(*model, recipe, [&] {
+      examples::for_each_window(
+          "calibrating " + label, job.calibration, observe);
+    });
+    std::cout << attnquant::summary(*model) << std::endl;
+    attnquant::save_state(*model, job.folder / (label + ".safetensors"));
+    candidates.push_back({label, model});
+  }
+
+  // Scoring comes first, and so warms up what is timed.
+  const auto scores = examples::score(candidates, job.scoring);
+  const auto seconds =
+      examples::time_forward(candidates, job.scoring.at(0), job.timing_rounds);
+  examples::write_json(
+      job.folder / "quantized.json",
+      {{"version", 1}, {"scores", scores}, {"seconds", seconds}});
+}
+
+int main(int argc, char** argv) {
+  return examples::run_job(argc, argv, run);
+}
