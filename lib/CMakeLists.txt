@@ -1,0 +1,63 @@
+# Clang's package does not check versions, and finds the LLVM that goes with it.
+find_package(Clang REQUIRED CONFIG)
+if(LLVM_VERSION_MAJOR LESS 19 OR LLVM_VERSION_MAJOR GREATER 21)
+  message(FATAL_ERROR "attnquant needs Clang 19 to 21, but ${Clang_DIR} is "
+    "${LLVM_PACKAGE_VERSION}. Name another with -DClang_DIR=PREFIX/lib/cmake/clang.")
+endif()
+find_package(fmt REQUIRED CONFIG)
+find_package(Threads REQUIRED)
+
+file(GLOB runtime_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/runtime/include/attnquant/*.h")
+add_custom_command(OUTPUT RuntimeHeaders.inc
+  COMMAND "${CMAKE_COMMAND}" "-DHEADERS=${runtime_headers}" -DOUTPUT=RuntimeHeaders.inc
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/Parse/Embed.cmake"
+  DEPENDS ${runtime_headers} Parse/Embed.cmake
+  VERBATIM)
+
+include(Analysis.cmake OPTIONAL)
+add_library(attnquant-lib STATIC
+  ${ATTNQUANT_ANALYSIS_SOURCES}
+  Driver/Analyze.cpp
+  Driver/Mirror.cpp
+  Driver/MirrorText.cpp
+  Driver/Project.cpp
+  Driver/Relations.cpp
+  Driver/Run.cpp
+  Driver/Workers.cpp
+  Driver/Write.cpp
+  Parse/BuiltinHeaders.cpp
+  Parse/Cache.cpp
+  Parse/Commands.cpp
+  Parse/Invocation.cpp
+  Parse/MirrorLayout.cpp
+  Parse/Parse.cpp
+  Parse/Paths.cpp
+  Parse/Scan.cpp
+  Parse/Sources.cpp
+  Parse/Survey.cpp
+  Parse/Words.cpp
+  Report/Apply.cpp
+  Report/Diff.cpp
+  Report/Fixes.cpp
+  Report/Json.cpp
+  Report/Text.cpp
+  "${CMAKE_CURRENT_BINARY_DIR}/RuntimeHeaders.inc")
+target_include_directories(attnquant-lib PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(attnquant-lib SYSTEM PUBLIC ${CLANG_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_compile_options(attnquant-lib PRIVATE ${ATTNQUANT_WARNINGS})
+if(NOT LLVM_ENABLE_RTTI)
+  target_compile_options(attnquant-lib PUBLIC -fno-rtti)
+endif()
+target_link_libraries(attnquant-lib PUBLIC clang-cpp LLVM fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+set_property(TARGET attnquant-lib PROPERTY LLVM_LIBRARY_DIR "${LLVM_LIBRARY_DIR}")
+set_source_files_properties(Parse/Invocation.cpp PROPERTIES
+  COMPILE_DEFINITIONS "ATTNQUANT_LLVM_LIBRARY_DIR=\"${LLVM_LIBRARY_DIR}\"")
+
+target_precompile_headers(attnquant-lib PRIVATE
+  <clang/AST/ASTContext.h>
+  <clang/AST/ExprCXX.h>
+  <clang/AST/StmtCXX.h>
+  <clang/Frontend/CompilerInstance.h>
+  <clang/Lex/Preprocessor.h>
+  <fmt/format.h>
+  <llvm/Support/JSON.h>)

@@ -1,0 +1,64 @@
+// Which other units may bear on a file, judged from text alone. Each answer
+// errs towards too many, which costs only a parse.
+
+#ifndef ATTNQUANT_DRIVER_RELATIONS_H
+#define ATTNQUANT_DRIVER_RELATIONS_H
+
+#include "Driver/Workers.h"
+#include "Parse/Scan.h"
+#include "Parse/Words.h"
+#include "Types.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <deque>
+
+namespace attnquant::driver {
+
+struct Unit {
+  Command How;
+  std::optional<Reach> Surveyed = {};
+  std::optional<Scan> Scanned = {};
+  /// The user named it, or a file that only it brings in.
+  bool Selected = false;
+  bool Wanted = false;
+  bool Parsed = false;
+};
+
+using FileSet = llvm::SetVector<const InputFile *>;
+
+class Relations {
+public:
+  Relations(std::deque<Unit> &Units, Sources &Files, Workers &Threads,
+            std::string Root)
+      : Units(Units), Files(Files), Threads(Threads), Root(std::move(Root)) {}
+
+  /// Surveys the units that have not been. The other methods call it.
+  void surveyAll();
+
+  /// The units that may include File, the likeliest first.
+  std::vector<Unit *> includers(const InputFile &File);
+
+  /// The files that may hold attention for a class that one of Own declares or
+  /// defines, or for a function that one of Seen calls.
+  FileSet attentionFor(const FileSet &Own, const FileSet &Seen);
+
+  /// The files that the lead may point to, among those not in Parsed.
+  FileSet targetsOf(const Lead &Hint, const FileSet &Parsed);
+
+private:
+  const DefinedNames &definitions(const InputFile &File);
+  bool seenTogether(const InputFile &File, llvm::StringRef Other);
+
+  std::deque<Unit> &Units;
+  Sources &Files;
+  Workers &Threads;
+  std::string Root;
+  /// Every file of every unit, with the units that may include it.
+  llvm::MapVector<const InputFile *, std::vector<Unit *>> Index;
+  std::map<const InputFile *, DefinedNames> Defined;
+};
+
+} // namespace attnquant::driver
+
+#endif // ATTNQUANT_DRIVER_RELATIONS_H
