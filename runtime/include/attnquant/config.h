@@ -111,6 +111,8 @@ struct Config {
 
   /// Takes the range from each input, and calibrates nothing.
   bool dynamic = false;
+  /// An amax of 448, which makes FP8 a plain cast.
+  bool use_constant_amax = false;
   std::optional<double> constant_amax = {};
   Calibrator calibrator = {};
 

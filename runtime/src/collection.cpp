@@ -1,0 +1,122 @@
+#include "collection.h"
+
+#include "error.h"
+
+#include <mutex>
+#include <unordered_set>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+std::mutex collections_mutex;
+std::vector<Collection*> open_collections;
+
+Member describe(std::string name, std::shared_ptr<Quantizer> quantizer) {
+  Target target{std::move(name), std::nullopt, {quantizer->owner_class()}};
+  if (quantizer->member_name().ends_with("_bmm_quantizer")) {
+    target.op = Op::kAttention;
+  }
+  return {std::move(target), std::move(quantizer)};
+}
+
+void gather(
+    const torch::nn::Module& parent,
+    const std::string& prefix,
+    std::unordered_set<const torch::nn::Module*>& seen,
+    std::vector<Member>& members) {
+  for (const auto& child : parent.named_children()) {
+    if (!child.value() || !seen.insert(child.value().get()).second) {
+      continue;
+    }
+    std::string name = prefix + child.key();
+    if (auto quantizer = std::dynamic_pointer_cast<Quantizer>(child.value())) {
+      members.push_back(describe(std::move(name), std::move(quantizer)));
+      members.back().target.classes.push_back(class_name(typeid(parent)));
+    } else {
+      gather(*child.value(), name + ".", seen, members);
+    }
+  }
+}
+
+} // namespace
+
+Collection::Collection() {
+  const std::lock_guard lock(collections_mutex);
+  open_collections.push_back(this);
+}
+
+Collection::~Collection() {
+  close();
+}
+
+void Collection::close() {
+  const std::lock_guard lock(collections_mutex);
+  std::erase(open_collections, this);
+}
+
+void Collection::offer(const std::shared_ptr<Quantizer>& quantizer) {
+  const std::string& owner = quantizer->owner_class();
+  const std::string& member = quantizer->member_name();
+  const std::lock_guard lock(collections_mutex);
+  for (Collection* collection : open_collections) {
+    if (collection->thread_ == std::this_thread::get_id()) {
+      const int64_t order = collection->counts_[{owner, member}]++;
+      collection->gathered_.emplace_back(
+          fmt::format("{}.{}.{}", owner, order, member), quantizer);
+    }
+  }
+}
+
+std::vector<Member> Collection::members() const {
+  const std::lock_guard lock(collections_mutex);
+  std::vector<Member> members;
+  for (const auto& [name, weak] : gathered_) {
+    if (auto quantizer = weak.lock()) {
+      members.push_back(describe(name, std::move(quantizer)));
+    }
+  }
+  return members;
+}
+
+std::vector<Member> ModelAccess::members(ModelRef model) {
+  if (model.collector_) {
+    return model.collector_->collection_->members();
+  }
+  std::unordered_set<const torch::nn::Module*> seen;
+  std::vector<Member> members;
+  gather(*model.module_, "", seen, members);
+  return members;
+}
+
+std::vector<Member> require_members(ModelRef model) {
+  std::vector<Member> members = ModelAccess::members(model);
+  if (members.empty()) {
+    fail(
+        "the model has no quantizers. Run attnquant on its source. If its "
+        "attention is no registered torch::nn::Module, construct the model "
+        "while an attnquant::Collector is open, and pass the collector");
+  }
+  return members;
+}
+
+} // namespace detail
+
+Collector::Collector() : collection_(std::make_unique<detail::Collection>()) {}
+
+Collector::~Collector() = default;
+
+void Collector::close() {
+  collection_->close();
+}
+
+std::vector<std::pair<std::string, TensorQuantizer>> named_quantizers(
+    ModelRef model) {
+  std::vector<std::pair<std::string, TensorQuantizer>> result;
+  for (const detail::Member& member : detail::ModelAccess::members(model)) {
+    result.emplace_back(member.target.name, member.quantizer->handle());
+  }
+  return result;
+}
+
+} // namespace attnquant

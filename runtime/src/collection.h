@@ -1,0 +1,50 @@
+// Finding the quantizers of a module tree or of a Collector.
+#pragma once
+
+#include <attnquant/model.h>
+
+#include "quantizer.h"
+#include "recipe/resolve.h"
+
+#include <map>
+#include <thread>
+#include <vector>
+
+namespace attnquant::detail {
+
+struct Member {
+  Target target;
+  std::shared_ptr<Quantizer> quantizer;
+};
+
+/// What a Collector has gathered.
+class Collection {
+ public:
+  Collection();
+  ~Collection();
+  Collection(const Collection&) = delete;
+  Collection& operator=(const Collection&) = delete;
+
+  /// Adds a new quantizer to each collection that this thread has open.
+  static void offer(const std::shared_ptr<Quantizer>& quantizer);
+
+  void close();
+  /// Those that are still alive.
+  std::vector<Member> members() const;
+
+ private:
+  const std::thread::id thread_ = std::this_thread::get_id();
+  std::vector<std::pair<std::string, std::weak_ptr<Quantizer>>> gathered_;
+  /// By class and member name.
+  std::map<std::pair<std::string, std::string>, int64_t> counts_;
+};
+
+struct ModelAccess {
+  /// Each quantizer once, in a stable order.
+  static std::vector<Member> members(ModelRef model);
+};
+
+/// Fails, with the likely causes, if there are none.
+std::vector<Member> require_members(ModelRef model);
+
+} // namespace attnquant::detail

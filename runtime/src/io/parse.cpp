@@ -1,0 +1,352 @@
+// Builds a Node from the events of yaml-cpp or nlohmann_json, so that limits
+// apply before anything large is built.
+#include "error.h"
+#include "io/document.h"
+
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+#include <sstream>
+
+namespace attnquant::detail {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr size_t kMaxTextBytes = size_t{32} << 20;
+
+class TreeBuilder {
+ public:
+  TreeBuilder(const std::string& source, size_t max_nodes)
+      : source_(std::make_shared<std::string>(source)),
+        max_nodes_(max_nodes),
+        root_(make(Kind::kNull, 0)) {}
+
+  Node make(Kind kind, int64_t line, std::string scalar = {}) const {
+    return {kind, std::move(scalar), {}, {}, source_, line};
+  }
+
+  /// Adds a node that is complete.
+  void add(Node node) {
+    count(node, open_.size());
+    place(std::move(node));
+  }
+
+  void open(Kind kind, int64_t line) {
+    Node node = make(kind, line);
+    count(node, open_.size());
+    open_.push_back({std::move(node), {}, {}});
+  }
+
+  /// Returns the node, valid until the next call.
+  const Node& close() {
+    Node node = std::move(open_.back().node);
+    open_.pop_back();
+    return place(std::move(node));
+  }
+
+  void count(const Node& node, size_t depth) {
+    if (depth > kMaxDocumentDepth) {
+      node.reject(fmt::format("nested deeper than {}", kMaxDocumentDepth));
+    }
+    bytes_ += node.scalar.size() + node.key.size();
+    if (++nodes_ > max_nodes_ || bytes_ > kMaxTextBytes) {
+      node.reject(
+          fmt::format(
+              "past the limit of {} values or {} MiB of text",
+              max_nodes_,
+              kMaxTextBytes >> 20));
+    }
+    for (const Node& child : node.children) {
+      count(child, depth + 1);
+    }
+  }
+
+  Node take_root() {
+    return std::move(root_);
+  }
+
+ private:
+  struct Open {
+    Node node;
+    std::optional<Node> key;
+    std::set<std::string> keys;
+  };
+
+  const Node& place(Node node) {
+    if (open_.empty()) {
+      return root_ = std::move(node);
+    }
+    Open& parent = open_.back();
+    if (parent.node.kind == Kind::kMap && !parent.key) {
+      if (node.kind != Kind::kScalar) {
+        node.reject("a key must be text; put a pattern in quotes");
+      }
+      if (!parent.keys.insert(node.scalar).second) {
+        node.reject(fmt::format("the key '{}' appears twice", node.scalar));
+      }
+      return parent.key.emplace(std::move(node));
+    }
+    node.key.clear();
+    if (parent.key) {
+      node.key = std::move(parent.key->scalar);
+      node.line = parent.key->line;
+      parent.key.reset();
+    }
+    return parent.node.children.emplace_back(std::move(node));
+  }
+
+  std::shared_ptr<const std::string> source_;
+  size_t max_nodes_;
+  size_t nodes_ = 0;
+  size_t bytes_ = 0;
+  std::vector<Open> open_;
+  Node root_;
+};
+
+class JsonReader : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  JsonReader(std::string_view text, TreeBuilder& tree, bool with_lines)
+      : text_(text),
+        stream_(std::string(text)),
+        tree_(tree),
+        line_(with_lines ? 1 : 0) {}
+
+  /// Returns the syntax error, if there is one.
+  std::optional<std::string> read() {
+    nlohmann::json::sax_parse(stream_, this);
+    return error_;
+  }
+
+  bool null() override {
+    tree_.add(tree_.make(Kind::kNull, line()));
+    return true;
+  }
+  bool boolean(bool value) override {
+    return scalar(value ? "true" : "false");
+  }
+  bool number_integer(number_integer_t value) override {
+    return scalar(std::to_string(value));
+  }
+  bool number_unsigned(number_unsigned_t value) override {
+    return scalar(std::to_string(value));
+  }
+  bool number_float(number_float_t value, const string_t&) override {
+    return scalar(fmt::format("{}", value));
+  }
+  bool string(string_t& value) override {
+    return scalar(value);
+  }
+  bool key(string_t& value) override {
+    return scalar(value);
+  }
+  bool binary(binary_t&) override {
+    return false;
+  }
+  bool start_object(size_t) override {
+    tree_.open(Kind::kMap, line());
+    return true;
+  }
+  bool start_array(size_t) override {
+    tree_.open(Kind::kList, line());
+    return true;
+  }
+  bool end_object() override {
+    tree_.close();
+    return true;
+  }
+  bool end_array() override {
+    return end_object();
+  }
+  bool parse_error(
+      size_t position,
+      const std::string&,
+      const nlohmann::json::exception&) override {
+    error_ = fmt::format("invalid JSON at byte {}", position);
+    return false;
+  }
+
+ private:
+  bool scalar(std::string text) {
+    tree_.add(tree_.make(Kind::kScalar, line(), std::move(text)));
+    return true;
+  }
+
+  int64_t line() {
+    if (line_ > 0) {
+      // The last byte read may lie after the token.
+      const std::streamoff end =
+          stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
+      for (; counted_ + 1 < end; ++counted_) {
+        line_ += text_[counted_] == '\n';
+      }
+    }
+    return line_;
+  }
+
+  std::string_view text_;
+  std::istringstream stream_;
+  TreeBuilder& tree_;
+  int64_t line_;
+  std::streamoff counted_ = 0;
+  std::optional<std::string> error_;
+};
+
+class YamlReader : public YAML::EventHandler {
+ public:
+  explicit YamlReader(TreeBuilder& tree) : tree_(tree) {}
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(started_, true)) {
+      tree_.make(Kind::kNull, mark.line + 1)
+          .reject("unexpected text after the end of the document");
+    }
+  }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    add(tree_.make(Kind::kNull, mark.line + 1), anchor);
+  }
+  void OnScalar(
+      const YAML::Mark& mark,
+      const std::string&,
+      YAML::anchor_t anchor,
+      const std::string& value) override {
+    add(tree_.make(Kind::kScalar, mark.line + 1, value), anchor);
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchored_.find(anchor);
+    if (found == anchored_.end()) {
+      tree_.make(Kind::kNull, mark.line + 1).reject("an alias inside itself");
+    }
+    tree_.add(found->second);
+  }
+  void OnSequenceStart(
+      const YAML::Mark& mark,
+      const std::string&,
+      YAML::anchor_t anchor,
+      YAML::EmitterStyle::value) override {
+    tree_.open(Kind::kList, mark.line + 1);
+    open_anchors_.push_back(anchor);
+  }
+  void OnMapStart(
+      const YAML::Mark& mark,
+      const std::string&,
+      YAML::anchor_t anchor,
+      YAML::EmitterStyle::value) override {
+    tree_.open(Kind::kMap, mark.line + 1);
+    open_anchors_.push_back(anchor);
+  }
+  void OnSequenceEnd() override {
+    remember(tree_.close(), open_anchors_.back());
+    open_anchors_.pop_back();
+  }
+  void OnMapEnd() override {
+    OnSequenceEnd();
+  }
+
+ private:
+  void add(Node node, YAML::anchor_t anchor) {
+    remember(node, anchor);
+    tree_.add(std::move(node));
+  }
+
+  void remember(const Node& node, YAML::anchor_t anchor) {
+    if (anchor != YAML::NullAnchor) {
+      tree_.count(node, 0);
+      anchored_.emplace(anchor, node);
+    }
+  }
+
+  TreeBuilder& tree_;
+  bool started_ = false;
+  std::vector<YAML::anchor_t> open_anchors_;
+  std::map<YAML::anchor_t, Node> anchored_;
+};
+
+/// Replaces each "<<: *map" by those keys of the map that are not there yet.
+void apply_merge_keys(Node& node) {
+  for (Node& child : node.children) {
+    apply_merge_keys(child);
+  }
+  const auto merge = std::ranges::find(node.children, "<<", &Node::key);
+  if (merge == node.children.end()) {
+    return;
+  }
+  const std::vector<Node> maps =
+      merge->kind == Kind::kList ? merge->children : std::vector{*merge};
+  std::set<std::string> keys;
+  for (const Node& child : node.children) {
+    keys.insert(child.key);
+  }
+  std::vector<Node> inherited;
+  for (const Node& map : maps) {
+    for (const Node& entry : map.entries()) {
+      if (keys.insert(entry.key).second) {
+        inherited.push_back(entry);
+      }
+    }
+  }
+  node.children.insert(
+      node.children.erase(merge), inherited.begin(), inherited.end());
+}
+
+std::string explain(const YAML::Exception& error) {
+  const auto says = [&](const char* message) {
+    return error.msg.starts_with(message);
+  };
+  if (says(YAML::ErrorMsg::UNKNOWN_ANCHOR) ||
+      says(YAML::ErrorMsg::CHAR_IN_ALIAS) ||
+      says(YAML::ErrorMsg::ALIAS_NOT_FOUND)) {
+    return "YAML reads an unquoted * as an alias; put the pattern in quotes, "
+           "as in '*k_bmm_quantizer'";
+  }
+  return "invalid YAML: " + error.msg +
+         "; check the brackets and quotes, and indent with spaces";
+}
+
+} // namespace
+
+Node parse_json(
+    std::string_view text, const std::string& source, size_t max_nodes) {
+  TreeBuilder tree(source, max_nodes);
+  if (const auto error = JsonReader(text, tree, false).read()) {
+    fail("{}: {}", source, *error);
+  }
+  return tree.take_root();
+}
+
+Node parse_yaml_or_json(
+    std::string_view text, const std::string& source, size_t max_nodes) {
+  // yaml-cpp reads most JSON, but not surrogate pairs.
+  if (TreeBuilder tree(source, max_nodes);
+      !JsonReader(text, tree, true).read()) {
+    return tree.take_root();
+  }
+  TreeBuilder tree(source, max_nodes);
+  try {
+    std::istringstream stream{std::string(text)};
+    YAML::Parser parser(stream);
+    YamlReader reader(tree);
+    while (parser.HandleNextDocument(reader)) {
+    }
+  } catch (const YAML::Exception& error) {
+    tree.make(Kind::kNull, error.mark.line + 1).reject(explain(error));
+  }
+  Node root = tree.take_root();
+  apply_merge_keys(root);
+  return root;
+}
+
+std::string json_string(std::string_view text) {
+  return nlohmann::json(text).dump(
+      -1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+} // namespace attnquant::detail

@@ -1,0 +1,24 @@
+// One call of a quantizer on [..., token, channel]: rotate, subtract the bias,
+// round, and undo.
+#pragma once
+
+#include "quant/groups.h"
+#include "quant/parameters.h"
+
+namespace attnquant::detail {
+
+enum class Backend { kFastest, kReference };
+
+at::Tensor fake_quantize(
+    const at::Tensor& x,
+    int64_t head_axes,
+    const Config& cfg,
+    const Parameters& parameters,
+    Backend backend = Backend::kFastest);
+
+at::Tensor rotate(const at::Tensor& x, const Rotation& rotation);
+
+/// An unsigned format without a zero point has no value below zero.
+void check_sign(const at::Tensor& x, const Config& cfg);
+
+} // namespace attnquant::detail

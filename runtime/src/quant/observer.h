@@ -1,0 +1,67 @@
+// Gathers one quantizer's statistics from the inputs that it sees.
+#pragma once
+
+#include "quant/groups.h"
+#include "quant/histogram.h"
+#include "quant/parameters.h"
+
+namespace attnquant::detail {
+
+struct Batch {
+  /// [..., token, channel], already rotated, and outside autograd.
+  const at::Tensor& x;
+  int64_t head_axes;
+  /// Broadcasts against `x`. Undefined if every token counts.
+  const at::Tensor& is_real;
+};
+
+/// Not thread-safe. Every call must get the same Config.
+class Observer {
+ public:
+  Observer() = default;
+  /// Goes on from an earlier calibration, whose bias stays as it is.
+  explicit Observer(Statistics statistics);
+
+  /// On the CPU, fails for NaN or inf and then leaves the range as it was.
+  /// Other devices are not asked until `check_finite`.
+  void observe(const Config& cfg, const Batch& batch);
+  void check_finite() const;
+
+  /// Begins the second pass of an MSE search.
+  void start_search();
+
+  bool has_data() const {
+    return has_data_;
+  }
+  /// Needs `has_data`.
+  Statistics result(const Config& cfg) const;
+
+ private:
+  struct RunningBias {
+    at::Tensor value;
+    at::Tensor min;
+    at::Tensor max;
+    int64_t batches = 0;
+  };
+
+  RunningBias next_bias(const Config& cfg, const Batch& batch) const;
+  void observe_range(const Config& cfg, const Batch& batch);
+  void observe_max(const Batch& batch, const Groups& groups);
+  void observe_min_max(
+      const Config& cfg, const Batch& batch, const Groups& groups);
+  void observe_histogram(const Batch& batch);
+  void observe_errors(
+      const Config& cfg, const Batch& batch, const Groups& groups);
+
+  bool has_data_ = false;
+  bool bias_is_final_ = false;
+  bool is_searching_ = false;
+  RunningBias bias_;
+  /// Only amax, min_val and max_val.
+  Statistics range_;
+  Histogram histogram_;
+  /// The squared error of each candidate of a search, in each group.
+  at::Tensor errors_;
+};
+
+} // namespace attnquant::detail

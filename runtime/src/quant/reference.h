@@ -1,0 +1,40 @@
+// The arithmetic in ATen operators. It serves every device but the CPU, never
+// reads a value back to the host, and is the oracle for the kernels.
+#pragma once
+
+#include "quant/groups.h"
+#include "quant/parameters.h"
+
+namespace attnquant::detail::reference {
+
+/// A true division. With a scalar, CUDA would multiply by its reciprocal.
+at::Tensor divide(const at::Tensor& x, double divisor);
+
+/// The table on the device of `x`.
+at::Tensor beside(const at::Tensor& x, const at::Tensor& table);
+
+at::Tensor absmax(const at::Tensor& x, const Groups& groups, bool skip_nan);
+
+/// For NVFP4, an undefined `tensor_amax` means the largest of `amax`.
+Scales make_scales(
+    const kernels::Grid& grid,
+    const at::Tensor& amax,
+    const at::Tensor& tensor_amax);
+Scales affine_scales(const Statistics& statistics);
+
+at::Tensor quantize(
+    const at::Tensor& x,
+    const Groups& groups,
+    const kernels::Grid& grid,
+    const Scales& scales);
+
+/// Adds `sign` times the table, and rounds to the dtype of `x`.
+at::Tensor shift(
+    const at::Tensor& x,
+    const Groups& groups,
+    const at::Tensor& table,
+    float sign);
+
+at::Tensor hadamard(const at::Tensor& x, const Groups& groups);
+
+} // namespace attnquant::detail::reference

@@ -1,0 +1,97 @@
+// The module behind a TensorQuantizer handle.
+#pragma once
+
+#include <attnquant/recipe.h>
+#include <attnquant/tensor_quantizer.h>
+
+#include "libtorch.h"
+#include "quant/observer.h"
+#include "quant/parameters.h"
+
+#include <mutex>
+
+namespace attnquant::detail {
+
+enum class Mode {
+  kOff,
+  /// Part of a running calibration: observes if it has to, and rounds nothing.
+  kCalibrating,
+  /// Calls only read the state, and take no lock.
+  kFrozen,
+  /// Observes, then rounds.
+  kTraining,
+};
+
+/// All that a recipe, a calibration or a state file sets.
+struct State {
+  State() = default;
+  /// Off or frozen.
+  State(std::string name, Setting setting, Statistics statistics);
+
+  /// Whether it is enabled and needs data.
+  bool calibrates() const;
+
+  /// The dotted name, for messages and token masks.
+  std::string name;
+  Setting setting;
+  Mode mode = Mode::kOff;
+  Observer observer;
+  Parameters parameters;
+};
+
+/// Its state is neither a buffer nor in its owner's archive, so checkpoints and
+/// `to(dtype)` do not touch it.
+class Quantizer final : public torch::nn::Module {
+ public:
+  Quantizer(std::string owner_class, std::string member_name);
+
+  const std::string& owner_class() const {
+    return owner_class_;
+  }
+  const std::string& member_name() const {
+    return member_name_;
+  }
+  TensorQuantizer handle();
+
+  at::Tensor forward(
+      const at::Tensor& x,
+      std::string_view layout,
+      const std::source_location& caller);
+
+  State state() const;
+  /// Not while another thread calls `forward`.
+  void set_state(State state);
+  /// Where `to` last sent it.
+  std::optional<c10::Device> device() const {
+    return device_;
+  }
+
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking) override;
+  void to(torch::Dtype dtype, bool non_blocking) override;
+  void to(torch::Device device, bool non_blocking) override;
+  std::shared_ptr<Module> clone(
+      const std::optional<torch::Device>& device) const override;
+  bool is_serializable() const override;
+
+ private:
+  void clone_(
+      Module& other, const std::optional<torch::Device>& device) override;
+  void copy_from(const Quantizer& other, std::optional<c10::Device> device);
+
+  at::Tensor process(const at::Tensor& x, std::string_view letters);
+  at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
+  /// Needs the lock.
+  void observe(const at::Tensor& rotated, int64_t head_axes);
+
+  const std::string owner_class_;
+  const std::string member_name_;
+  std::optional<c10::Device> device_;
+  /// Guards the observer, and while training the parameters.
+  mutable std::mutex mutex_;
+  State state_;
+};
+
+/// The name of a class, as its source spells it.
+std::string class_name(const std::type_info& type);
+
+} // namespace attnquant::detail

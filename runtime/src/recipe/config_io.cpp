@@ -1,0 +1,384 @@
+#include "recipe/config_io.h"
+
+#include "error.h"
+#include "recipe/config_traits.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <span>
+
+namespace attnquant::detail {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr std::string_view kTypes[] = {"static", "dynamic"};
+constexpr std::string_view kRotateModes[] = {"rotate", "rotate_back"};
+// Odd ones are symmetric.
+constexpr std::string_view kQSchemes[] = {
+    "affine", "symmetric", "per_tensor_affine", "per_tensor_symmetric"};
+
+/// The value of `key`, where null counts as absent.
+const Node* given(const Node& map, std::string_view key) {
+  const Node* node = map.find(key);
+  return node && !node->is_null() ? node : nullptr;
+}
+
+template <typename Field, typename Value>
+void read(
+    const Node& map,
+    std::string_view key,
+    Field& field,
+    Value (Node::*accessor)() const) {
+  if (const Node* node = given(map, key)) {
+    field = (node->*accessor)();
+  }
+}
+
+bool is_dynamic(const Node& map) {
+  const Node* type = given(map, "type");
+  return type && type->choice(kTypes) == 1;
+}
+
+/// A float format is "e4m3" or [4, 3].
+size_t read_float_format(Node node, std::span<const std::string_view> names) {
+  if (node.kind == Kind::kList && node.children.size() == 2) {
+    node.kind = Kind::kScalar;
+    node.scalar = fmt::format(
+        "e{}m{}", node.children[0].integer(), node.children[1].integer());
+  }
+  return node.choice(names);
+}
+
+bool starts_as_number(std::string_view text) {
+  return text.find_first_of("+-0123456789") == 0;
+}
+
+void read_num_bits(const Node& node, Config& cfg) {
+  if (starts_as_number(node.scalar)) {
+    cfg.num_bits = node.integer();
+    return;
+  }
+  if (node.scalar.starts_with("int") || node.scalar.starts_with("fp")) {
+    node.reject_value("an integer such as 8, or a float format such as e4m3");
+  }
+  cfg.format = static_cast<Format>(
+      1 + read_float_format(node, std::span(kFormatNames).subspan(1)));
+}
+
+std::vector<int64_t> read_axes(const Node& node) {
+  if (node.kind != Kind::kList) {
+    return {node.integer()};
+  }
+  std::vector<int64_t> axes;
+  for (const Node& item : node.items()) {
+    axes.push_back(item.integer());
+  }
+  return axes;
+}
+
+/// `block_sizes` and `bias` mix axes with options. Returns the axes' entries.
+std::vector<Node> split_axes(
+    Node map, std::initializer_list<std::string_view> options) {
+  const auto is_axis = [](const Node& e) { return starts_as_number(e.key); };
+  std::vector<Node> axes;
+  std::ranges::copy_if(map.entries(), std::back_inserter(axes), is_axis);
+  std::erase_if(map.children, is_axis);
+  map.allow_keys(options);
+  return axes;
+}
+
+/// Refuses an option of ModelOpt that attnquant lacks, unless it is unused.
+void refuse(const Node& map, std::string_view key, bool used) {
+  if (used) {
+    map.at(key).reject(
+        fmt::format("this setting of '{}' is not supported; remove it", key));
+  }
+}
+
+bool flag(const Node& map, std::string_view key, bool absent) {
+  read(map, key, absent, &Node::boolean);
+  return absent;
+}
+
+Blocks read_blocks(const Node& node) {
+  Blocks blocks{.dynamic = is_dynamic(node)};
+  for (const Node& axis : split_axes(
+           node,
+           {"type", "scale_bits", "scale_block_sizes", "four_over_six"})) {
+    if (!axis.is_null() && axis.integer() < 1) {
+      axis.reject_value("a positive block size, or null for the whole axis");
+    }
+    blocks.sizes[axis.key_as_integer()] =
+        axis.is_null() ? kWholeAxis : axis.integer();
+  }
+  refuse(node, "scale_block_sizes", given(node, "scale_block_sizes"));
+  refuse(node, "four_over_six", flag(node, "four_over_six", false));
+  if (const Node* bits = given(node, "scale_bits")) {
+    blocks.scale_format =
+        static_cast<ScaleFormat>(read_float_format(*bits, kScaleFormatNames));
+  }
+  return blocks;
+}
+
+Bias read_bias(const Node& node) {
+  Bias bias{.axes = {}, .dynamic = is_dynamic(node)};
+  for (const Node& axis : split_axes(node, {"type", "method"})) {
+    if (!axis.is_null()) {
+      axis.reject_value("null");
+    }
+    bias.axes.push_back(axis.key_as_integer());
+  }
+  if (const Node* method = given(node, "method")) {
+    bias.method = static_cast<Bias::Method>(method->choice(kBiasMethodNames));
+  }
+  return bias;
+}
+
+std::optional<Rotation> read_rotation(const Node& node) {
+  if (node.kind != Kind::kMap) {
+    return node.boolean() ? std::optional(Rotation{}) : std::nullopt;
+  }
+  // The transform is always computed in float32, whatever rotate_fp32 says.
+  node.allow_keys({"enable", "mode", "rotate_fp32", "block_size"});
+  Rotation rotation;
+  read(node, "block_size", rotation.block_size, &Node::integer);
+  if (const Node* mode = given(node, "mode")) {
+    rotation.rotate_back = mode->choice(kRotateModes) == 1;
+  }
+  if (!node.find("enable")) {
+    warn(node.place() + ": 'rotate' is off, since it lacks 'enable: true'");
+  }
+  return flag(node, "enable", false) ? std::optional(rotation) : std::nullopt;
+}
+
+std::optional<QScheme> read_qscheme(const Node& cfg) {
+  const Node* name = given(cfg, "qscheme");
+  if (!name) {
+    for (auto key : {"quant_min", "quant_max", "eps", "scale", "zero_point"}) {
+      if (const Node* node = given(cfg, key)) {
+        node->reject(
+            fmt::format("'{}' needs 'qscheme: affine' or 'symmetric'", key));
+      }
+    }
+    return std::nullopt;
+  }
+  QScheme scheme{.symmetric = name->choice(kQSchemes) % 2 == 1};
+  read(cfg, "quant_min", scheme.quant_min, &Node::integer);
+  read(cfg, "quant_max", scheme.quant_max, &Node::integer);
+  read(cfg, "eps", scheme.eps, &Node::number);
+  read(cfg, "scale", scheme.scale, &Node::number);
+  read(cfg, "zero_point", scheme.zero_point, &Node::integer);
+  return scheme;
+}
+
+Calibrator read_calibrator(const Node& node) {
+  using enum Calibrator::Method;
+  const bool has_options = node.kind == Kind::kMap;
+  const size_t index =
+      (has_options ? node.at("method") : node).choice(kCalibratorNames);
+  Calibrator c{
+      .method = kCalibratorNames[index] == "histogram"
+                    ? kPercentile
+                    : static_cast<Calibrator::Method>(index)};
+  if (!has_options) {
+    return c;
+  }
+  switch (c.method) {
+    case kMax:
+    case kMinMax:
+      node.allow_keys({"method"});
+      break;
+    case kMovingAverage:
+      node.allow_keys({"method", "averaging_constant"});
+      read(node, "averaging_constant", c.averaging_constant, &Node::number);
+      break;
+    case kPercentile:
+      node.allow_keys({"method", "percentile"});
+      read(node, "percentile", c.percentile, &Node::number);
+      break;
+    case kEntropy:
+    case kMse:
+      node.allow_keys({"method", "stride"});
+      read(node, "stride", c.stride, &Node::integer);
+      break;
+    case kMseSearch:
+      node.allow_keys(
+          {"method", "start_multiplier", "stop_multiplier", "step_size"});
+      read(node, "start_multiplier", c.start_multiplier, &Node::number);
+      read(node, "stop_multiplier", c.stop_multiplier, &Node::number);
+      read(node, "step_size", c.step_size, &Node::number);
+      break;
+  }
+  return c;
+}
+
+class JsonObject {
+ public:
+  template <typename Key, typename Value>
+  JsonObject& add(const Key& key, const Value& value) {
+    entries_.push_back(fmt::format(R"("{}":{})", key, value));
+    return *this;
+  }
+  template <typename Value>
+  JsonObject& add_if_set(const char* key, const std::optional<Value>& value) {
+    return value ? add(key, *value) : *this;
+  }
+  JsonObject& add_word(const char* key, std::string_view word) {
+    return add(key, json_string(word));
+  }
+  std::string str() const {
+    return fmt::format("{{{}}}", fmt::join(entries_, ","));
+  }
+
+ private:
+  std::vector<std::string> entries_;
+};
+
+std::string to_json(const Calibrator& c) {
+  using enum Calibrator::Method;
+  JsonObject json;
+  json.add_word("method", name_of(c.method, kCalibratorNames));
+  if (c.method == kMovingAverage) {
+    json.add("averaging_constant", c.averaging_constant);
+  } else if (c.method == kPercentile) {
+    json.add("percentile", c.percentile);
+  } else if (c.method == kEntropy || c.method == kMse) {
+    json.add("stride", c.stride);
+  } else if (c.method == kMseSearch) {
+    json.add("start_multiplier", c.start_multiplier)
+        .add("stop_multiplier", c.stop_multiplier)
+        .add("step_size", c.step_size);
+  }
+  return json.str();
+}
+
+std::string to_json(const Blocks& blocks) {
+  JsonObject json;
+  for (const auto& [axis, size] : blocks.sizes) {
+    json.add(axis, size == kWholeAxis ? "null" : std::to_string(size));
+  }
+  return json.add_word("type", kTypes[blocks.dynamic])
+      .add_word("scale_bits", name_of(blocks.scale_format, kScaleFormatNames))
+      .str();
+}
+
+std::string to_json(const Bias& bias) {
+  JsonObject json;
+  for (auto axis = bias.axes.begin(); axis != bias.axes.end(); ++axis) {
+    if (std::find(bias.axes.begin(), axis, *axis) == axis) {
+      json.add(*axis, "null");
+    }
+  }
+  return json.add_word("type", kTypes[bias.dynamic])
+      .add_word("method", name_of(bias.method, kBiasMethodNames))
+      .str();
+}
+
+} // namespace
+
+Config read_config(const Node& node) {
+  if (node.kind == Kind::kList) {
+    node.reject("a list of configurations chains quantizers; give only one");
+  }
+  node.allow_keys(
+      {"enable",
+       "num_bits",
+       "unsigned",
+       "narrow_range",
+       "axis",
+       "block_sizes",
+       "type",
+       "use_constant_amax",
+       "constant_amax",
+       "calibrator",
+       "bias",
+       "rotate",
+       "qscheme",
+       "quant_min",
+       "quant_max",
+       "eps",
+       "scale",
+       "zero_point",
+       "pass_through_bwd",
+       "fake_quant",
+       "learn_amax",
+       "backend",
+       "backend_extra_args",
+       "effective_bits",
+       "trt_high_precision_dtype"});
+  refuse(node, "fake_quant", !flag(node, "fake_quant", true));
+  refuse(node, "learn_amax", flag(node, "learn_amax", false));
+  refuse(node, "backend", given(node, "backend"));
+
+  Config cfg{.dynamic = is_dynamic(node), .qscheme = read_qscheme(node)};
+  read(node, "unsigned", cfg.is_unsigned, &Node::boolean);
+  read(node, "narrow_range", cfg.narrow_range, &Node::boolean);
+  read(node, "use_constant_amax", cfg.use_constant_amax, &Node::boolean);
+  read(node, "constant_amax", cfg.constant_amax, &Node::number);
+  read(node, "pass_through_bwd", cfg.pass_through_bwd, &Node::boolean);
+  if (const Node* value = given(node, "num_bits")) {
+    read_num_bits(*value, cfg);
+  }
+  if (const Node* value = given(node, "axis")) {
+    cfg.axis = read_axes(*value);
+  }
+  if (const Node* value = given(node, "block_sizes")) {
+    cfg.blocks = read_blocks(*value);
+  }
+  if (const Node* value = given(node, "calibrator")) {
+    cfg.calibrator = read_calibrator(*value);
+  }
+  if (const Node* value = given(node, "bias")) {
+    cfg.bias = read_bias(*value);
+  }
+  if (const Node* value = given(node, "rotate")) {
+    cfg.rotate = read_rotation(*value);
+  }
+  at_place(node.place(), [&] { validate(cfg); });
+  return cfg;
+}
+
+std::string to_json(const Config& cfg) {
+  JsonObject json;
+  if (cfg.format == Format::kInteger) {
+    json.add("num_bits", cfg.num_bits)
+        .add("unsigned", cfg.is_unsigned)
+        .add("narrow_range", cfg.narrow_range);
+  } else {
+    json.add_word("num_bits", name_of(cfg.format, kFormatNames));
+  }
+  json.add("axis", fmt::format("[{}]", fmt::join(cfg.axis, ",")))
+      .add_word("type", kTypes[cfg.dynamic])
+      .add("use_constant_amax", cfg.use_constant_amax)
+      .add_if_set("constant_amax", cfg.constant_amax)
+      .add("calibrator", to_json(cfg.calibrator))
+      .add("pass_through_bwd", cfg.pass_through_bwd);
+  if (cfg.blocks) {
+    json.add("block_sizes", to_json(*cfg.blocks));
+  }
+  if (cfg.bias) {
+    json.add("bias", to_json(*cfg.bias));
+  }
+  if (cfg.rotate) {
+    json.add(
+        "rotate",
+        JsonObject()
+            .add("enable", true)
+            .add_word("mode", kRotateModes[cfg.rotate->rotate_back])
+            .add_if_set("block_size", cfg.rotate->block_size)
+            .str());
+  }
+  if (cfg.qscheme) {
+    json.add_word("qscheme", kQSchemes[cfg.qscheme->symmetric])
+        .add_if_set("quant_min", cfg.qscheme->quant_min)
+        .add_if_set("quant_max", cfg.qscheme->quant_max)
+        .add("eps", cfg.qscheme->eps)
+        .add_if_set("scale", cfg.qscheme->scale)
+        .add("zero_point", cfg.qscheme->zero_point);
+  }
+  return json.str();
+}
+
+} // namespace attnquant::detail

@@ -1,0 +1,111 @@
+#include <attnquant/recipe.h>
+
+#include "error.h"
+#include "io/document.h"
+
+namespace attnquant {
+namespace {
+
+struct Preset {
+  std::string_view name;
+  std::vector<Rule> rules;
+};
+
+Rule on(const char* pattern, Config cfg) {
+  return {.quantizer_name = pattern, .cfg = std::move(cfg)};
+}
+
+Rule on_kv(Config cfg) {
+  return on("*[kv]_bmm_quantizer", std::move(cfg));
+}
+
+Config affine(Config cfg) {
+  cfg.bias = Bias{};
+  return cfg;
+}
+
+Config cast(Config cfg) {
+  cfg.use_constant_amax = true;
+  return cfg;
+}
+
+Config rotated(Config cfg) {
+  cfg.rotate = Rotation{};
+  return cfg;
+}
+
+std::vector<Preset> presets() {
+  const Config int8;
+  const Config int8_per_token{
+      .blocks = Blocks{.sizes = {{-1, kWholeAxis}}}, .dynamic = true};
+  const Config fp8{.format = Format::kE4M3};
+  const Config nvfp4{
+      .format = Format::kE2M1,
+      .blocks = Blocks{{{-1, 16}}, true, ScaleFormat::kE4M3}};
+  const Config mxfp4{
+      .format = Format::kE2M1,
+      .blocks = Blocks{{{-1, 32}}, true, ScaleFormat::kE8M0}};
+  const Rule rotate_q{
+      .quantizer_name = "*q_bmm_quantizer",
+      .cfg = rotated({}),
+      .enable = false};
+
+  // ExecuTorch's Qualcomm back end treats a product's second operand as a
+  // weight.
+  constexpr double kEps = 1e-4 / 65535;
+  const Config activation{
+      .num_bits = 16,
+      .is_unsigned = true,
+      .calibrator = {.method = Calibrator::Method::kMovingAverage},
+      .qscheme = QScheme{.eps = kEps}};
+  const Config weight{
+      .is_unsigned = true,
+      .calibrator = {.method = Calibrator::Method::kMinMax},
+      .qscheme = QScheme{.symmetric = true, .eps = kEps}};
+
+  return {
+      {"fp8_kv", {on_kv(fp8)}},
+      {"fp8_affine_kv", {on_kv(affine(fp8))}},
+      {"fp8_cast_kv", {on_kv(cast(fp8))}},
+      {"fp8_qkv", {on("*[qkv]_bmm_quantizer", fp8)}},
+      {"int8_kv", {on_kv(int8)}},
+      {"int8_per_token_kv", {on_kv(int8_per_token)}},
+      {"nvfp4_kv", {on_kv(nvfp4)}},
+      {"nvfp4_affine_kv", {on_kv(affine(nvfp4))}},
+      {"nvfp4_cast_kv", {on_kv(cast(nvfp4))}},
+      {"nvfp4_rotate_kv",
+       {rotate_q,
+        on("*k_bmm_quantizer", rotated(nvfp4)),
+        on("*v_bmm_quantizer", nvfp4)}},
+      {"mxfp4_kv", {on_kv(mxfp4)}},
+      {"16a8w", {on("*_bmm_quantizer", activation), on_kv(weight)}},
+  };
+}
+
+} // namespace
+
+Recipe Recipe::preset(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (Preset& preset : presets()) {
+    if (preset.name == name) {
+      Recipe recipe;
+      for (Rule& rule : preset.rules) {
+        rule.origin = name;
+        recipe.add(std::move(rule));
+      }
+      return recipe;
+    }
+    names.push_back(preset.name);
+  }
+  detail::fail("unknown preset '{}'; {}", name, detail::suggest(name, names));
+}
+
+std::vector<std::string> Recipe::preset_names() {
+  std::vector<std::string> names;
+  for (const Preset& preset : presets()) {
+    names.emplace_back(preset.name);
+  }
+  return names;
+}
+
+} // namespace attnquant

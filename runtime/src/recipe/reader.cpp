@@ -1,0 +1,186 @@
+// Recipe files: ModelOpt's list form and its older map form.
+#include <attnquant/recipe.h>
+
+#include "error.h"
+#include "io/document.h"
+#include "io/file.h"
+#include "recipe/config_io.h"
+#include "recipe/resolve.h"
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr size_t kMaxRecipeBytes = size_t{1} << 20;
+constexpr size_t kMaxRecipeValues = 200'000;
+
+void refuse_imports(const Node& node) {
+  for (const Node& child : node.children) {
+    refuse_imports(child);
+  }
+  if (node.key == "$import") {
+    node.reject(
+        "'$import' needs ModelOpt's own files. Write the rules out, or use "
+        "one of the presets, such as Recipe::preset(\"fp8_kv\")");
+  }
+}
+
+void read_algorithm(const Node& node) {
+  constexpr std::string_view kAlgorithms[] = {"max", "mse"};
+  const Node& method = node.kind == Kind::kMap ? node.at("method") : node;
+  if (method.is_null()) {
+    return;
+  }
+  size_t algorithm = 0;
+  try {
+    algorithm = method.choice(kAlgorithms);
+  } catch (const std::exception&) {
+    method.reject_value(
+        "'max' (to calibrate otherwise, set 'calibrator' in a rule's cfg)");
+  }
+  if (algorithm == 1) {
+    warn(
+        method.place() +
+        ": as in ModelOpt, the algorithm 'mse' leaves q, k and v at their "
+        "maximum; to search, set 'calibrator: mse_search' in a rule's cfg");
+  }
+}
+
+Rule read_rule(const Node& node) {
+  node.allow_keys(
+      {"quantizer_name",
+       "regex",
+       "op",
+       "parent_class",
+       "cfg",
+       "enable",
+       "priority",
+       "note"});
+  Rule rule{.origin = node.place()};
+  for (const Node& value : node.entries()) {
+    if (value.is_null()) {
+      continue;
+    }
+    if (value.key == "quantizer_name") {
+      rule.quantizer_name = value.text();
+    } else if (value.key == "regex") {
+      rule.regex = value.text();
+    } else if (value.key == "op") {
+      rule.op = static_cast<Op>(value.choice(kOpNames));
+    } else if (value.key == "parent_class") {
+      rule.parent_class = value.text();
+    } else if (value.key == "enable") {
+      rule.enable = value.boolean();
+    } else if (value.key == "priority") {
+      rule.priority = value.integer();
+    } else if (value.key == "note") {
+      rule.note = value.text();
+    }
+  }
+  if (const Node* cfg = node.find("cfg"); cfg && !cfg->is_null()) {
+    const Config config = read_config(*cfg);
+    if (!cfg->children.empty()) {
+      rule.cfg = config;
+    } else if (rule.enable != false) {
+      cfg->reject("'cfg' is empty; give at least num_bits");
+    }
+    const Node* inner = cfg->find("enable");
+    if (inner && !inner->boolean() && !rule.enable) {
+      warn(inner->place() + ": 'enable' has no effect inside 'cfg'");
+    }
+  }
+  return rule;
+}
+
+/// The older form: "pattern: attributes", or "nn.Class: {pattern: attributes}".
+void add_old_rule(
+    Recipe& recipe,
+    const Node& node,
+    const std::optional<std::string>& parent_class) {
+  if (!parent_class && node.key.starts_with("nn.")) {
+    for (const Node& entry : node.entries()) {
+      add_old_rule(recipe, entry, node.key);
+    }
+    return;
+  }
+  Rule rule{
+      .quantizer_name = node.key == "default" ? "*" : node.key,
+      .parent_class = parent_class,
+      .origin = node.place()};
+  const Config cfg = read_config(node);
+  if (const Node* enable = node.find("enable")) {
+    rule.enable = enable->boolean();
+  }
+  if (node.children.size() > (rule.enable ? 1 : 0)) {
+    rule.cfg = cfg;
+  }
+  recipe.add(std::move(rule));
+}
+
+/// ModelOpt also takes an entry of the older form as an item of the list.
+bool is_old_item(const Node& item) {
+  if (item.kind != Kind::kMap || item.children.size() != 1) {
+    return false;
+  }
+  const Node& only = item.children[0];
+  return only.kind == Kind::kMap && only.key != "cfg";
+}
+
+Recipe read_recipe(std::string_view text, const std::string& source) {
+  const Node root = parse_yaml_or_json(text, source, kMaxRecipeValues);
+  refuse_imports(root);
+  if (root.kind != Kind::kMap) {
+    root.reject_value("a recipe: a map with the key 'quant_cfg'");
+  }
+  if (const Node* version = root.find("version");
+      version && version->integer() != 1) {
+    version->reject_value("1 for this release of attnquant");
+  }
+  // ModelOpt's recipe files put the configuration under 'quantize'.
+  const Node* body = root.find("quantize");
+  if (body) {
+    root.allow_keys({"version", "metadata", "quantize"});
+    body->allow_keys({"algorithm", "quant_cfg"});
+  } else {
+    root.allow_keys({"version", "metadata", "algorithm", "quant_cfg"});
+    body = &root;
+  }
+  if (const Node* algorithm = body->find("algorithm")) {
+    read_algorithm(*algorithm);
+  }
+
+  Recipe recipe;
+  const Node& rules = body->at("quant_cfg");
+  for (const Node& node :
+       rules.kind == Kind::kMap ? rules.entries() : rules.items()) {
+    if (rules.kind == Kind::kMap) {
+      add_old_rule(recipe, node, std::nullopt);
+    } else if (is_old_item(node)) {
+      add_old_rule(recipe, node.children[0], std::nullopt);
+    } else {
+      recipe.add(read_rule(node));
+    }
+  }
+  return recipe;
+}
+
+} // namespace
+} // namespace detail
+
+Recipe Recipe::load(const std::filesystem::path& path) {
+  return detail::read_recipe(
+      detail::read_file(path, detail::kMaxRecipeBytes), path.string());
+}
+
+Recipe Recipe::parse(std::string_view text) {
+  if (text.size() > detail::kMaxRecipeBytes) {
+    detail::fail(
+        "the recipe is larger than the limit of {} MiB",
+        detail::kMaxRecipeBytes >> 20);
+  }
+  return detail::read_recipe(text, "recipe");
+}
+
+} // namespace attnquant

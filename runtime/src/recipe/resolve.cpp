@@ -1,0 +1,202 @@
+// libstdc++ recurses over the states of a regular expression.
+#define _GLIBCXX_REGEX_STATE_LIMIT 2000
+
+#include "recipe/resolve.h"
+
+#include "error.h"
+#include "recipe/config_traits.h"
+
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <regex>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+constexpr size_t kMaxPatternLength = 512;
+
+std::regex compile(const std::string& pattern) {
+  auto flags = std::regex::ECMAScript;
+#ifdef __GLIBCXX__
+  // Rules out exponential backtracking, and with it back-references.
+  flags |= std::regex_constants::__polynomial;
+#endif
+  try {
+    return std::regex(pattern, flags);
+  } catch (const std::regex_error& error) {
+    fail(
+        "invalid regex '{}': {}{}",
+        pattern,
+        error.what(),
+        pattern.starts_with('*') ? "; for a wildcard, use quantizer_name" : "");
+  }
+}
+
+void validate_rule(const Rule& rule) {
+  if (!rule.quantizer_name && !rule.regex && !rule.op && !rule.parent_class) {
+    fail("a rule needs quantizer_name, regex, op or parent_class");
+  }
+  if (rule.quantizer_name && rule.regex) {
+    fail("give quantizer_name or regex, not both");
+  }
+  if (!rule.cfg && !rule.enable) {
+    fail("a rule needs cfg or enable");
+  }
+  const auto& pattern = rule.regex ? rule.regex : rule.quantizer_name;
+  if (pattern && pattern->size() > kMaxPatternLength) {
+    fail("a pattern is longer than {} characters", kMaxPatternLength);
+  }
+  if (rule.regex) {
+    compile(*rule.regex);
+  }
+  if (rule.cfg) {
+    validate(*rule.cfg);
+  }
+}
+
+/// "nn.Linear" and "LinearImpl" both name torch::nn::LinearImpl.
+bool matches_class(std::string wanted, const std::string& actual) {
+  for (size_t dot = 0; (dot = wanted.find('.')) != std::string::npos;) {
+    wanted.replace(dot, 1, "::");
+  }
+  const std::string qualified = "::" + actual;
+  const std::string plain = qualified.substr(0, qualified.find('<'));
+  return qualified.ends_with("::" + wanted) || plain.ends_with("::" + wanted) ||
+         plain.ends_with("::" + wanted + "Impl");
+}
+
+class Matcher {
+ public:
+  explicit Matcher(const Rule& rule) : rule_(rule) {
+    if (rule.regex) {
+      regex_ = compile(*rule.regex);
+    }
+  }
+
+  bool operator()(const Target& target) const {
+    const auto is_wanted = [&](const std::string& actual) {
+      return matches_class(*rule_.parent_class, actual);
+    };
+    return (!rule_.quantizer_name ||
+            matches_wildcard(*rule_.quantizer_name, target.name)) &&
+           (!rule_.regex || std::regex_search(target.name, regex_)) &&
+           (!rule_.op || rule_.op == target.op) &&
+           (!rule_.parent_class ||
+            std::ranges::any_of(target.classes, is_wanted));
+  }
+
+ private:
+  const Rule& rule_;
+  std::regex regex_;
+};
+
+std::string describe(const Rule& rule) {
+  std::vector<std::string> conditions;
+  if (rule.quantizer_name) {
+    conditions.push_back(*rule.quantizer_name);
+  }
+  if (rule.regex) {
+    conditions.push_back("regex " + *rule.regex);
+  }
+  if (rule.op) {
+    conditions.push_back(fmt::format("op {}", name_of(*rule.op, kOpNames)));
+  }
+  if (rule.parent_class) {
+    conditions.push_back("class " + *rule.parent_class);
+  }
+  return fmt::format("{} ({})", fmt::join(conditions, ", "), rule.origin);
+}
+
+void apply_rule(const Rule& rule, Setting& setting) {
+  setting.enable = rule.enable.value_or(true);
+  if (rule.cfg) {
+    setting.cfg = *rule.cfg;
+  } else if (!setting.enable) {
+    setting.cfg.rotate.reset();
+  }
+  setting.rule = describe(rule);
+  setting.note = rule.note;
+}
+
+void apply_callbacks(
+    const Recipe& recipe, const std::string& name, Setting& setting) {
+  for (const Recipe::Callback& callback : recipe.callbacks()) {
+    const Setting before = setting;
+    callback(name, setting);
+    if ((setting.enable != before.enable || setting.cfg != before.cfg) &&
+        setting.rule == before.rule) {
+      setting.rule = "callback";
+    }
+  }
+  at_place(name, [&] { validate(setting.cfg); });
+}
+
+} // namespace
+
+bool matches_wildcard(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
+
+std::vector<Setting> resolve(
+    const Recipe& recipe, const std::vector<Target>& targets) {
+  Setting initial;
+  if (recipe.default_config()) {
+    initial = {true, *recipe.default_config(), "default"};
+  }
+  std::vector<Setting> settings(targets.size(), initial);
+
+  std::vector<Rule> rules = recipe.rules();
+  std::ranges::stable_sort(rules, {}, &Rule::priority);
+  for (const Rule& rule : rules) {
+    const Matcher matches(rule);
+    bool used = false;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (matches(targets[i])) {
+        apply_rule(rule, settings[i]);
+        used = true;
+      }
+    }
+    if (!used && rule.enable.value_or(true)) {
+      warn(fmt::format("the rule {} matches no quantizer", describe(rule)));
+    }
+  }
+  for (size_t i = 0; i < targets.size(); ++i) {
+    apply_callbacks(recipe, targets[i].name, settings[i]);
+  }
+
+  if (std::ranges::none_of(settings, &Setting::enable)) {
+    const Setting& last = settings.back();
+    fail(
+        "the recipe enables no quantizer. For example, {} {}",
+        targets.back().name,
+        last.rule.empty() ? "matches no rule" : "is left off by " + last.rule);
+  }
+  return settings;
+}
+
+} // namespace detail
+
+Recipe& Recipe::set_default(Config cfg) {
+  detail::at_place("the default", [&] { detail::validate(cfg); });
+  default_ = std::move(cfg);
+  return *this;
+}
+
+Recipe& Recipe::add(Rule rule) {
+  if (rule.origin.empty()) {
+    rule.origin = fmt::format("rule {}", rules_.size() + 1);
+  }
+  detail::at_place(rule.origin, [&] { detail::validate_rule(rule); });
+  rules_.push_back(std::move(rule));
+  return *this;
+}
+
+Recipe& Recipe::adjust(Callback callback) {
+  callbacks_.push_back(std::move(callback));
+  return *this;
+}
+
+} // namespace attnquant

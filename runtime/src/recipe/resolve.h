@@ -1,0 +1,30 @@
+// From a recipe's rules to one Setting for each quantizer.
+#pragma once
+
+#include <attnquant/recipe.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace attnquant::detail {
+
+inline constexpr std::string_view kOpNames[] = {"attention", "linear", "conv"};
+
+/// What rules can ask about a quantizer.
+struct Target {
+  std::string name;
+  std::optional<Op> op;
+  /// The class that declares it, and the dynamic class of its parent.
+  std::vector<std::string> classes;
+};
+
+/// Warns of a rule that enables and matches nothing. Fails if nothing ends up
+/// enabled.
+std::vector<Setting> resolve(
+    const Recipe& recipe, const std::vector<Target>& targets);
+
+bool matches_wildcard(const std::string& pattern, const std::string& name);
+
+} // namespace attnquant::detail

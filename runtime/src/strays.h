@@ -1,0 +1,35 @@
+// Notices quantizers that run during a calibration and are not part of it.
+#pragma once
+
+#include <atomic>
+#include <set>
+#include <source_location>
+#include <string>
+
+namespace attnquant::detail {
+
+class Quantizer;
+
+/// Watches every thread while it lives, since a calibration loop may start its
+/// own.
+class StrayWatch {
+ public:
+  StrayWatch();
+  ~StrayWatch();
+  StrayWatch(const StrayWatch&) = delete;
+  StrayWatch& operator=(const StrayWatch&) = delete;
+
+  static bool any_active() {
+    return active_.load(std::memory_order_relaxed);
+  }
+  static void note(const Quantizer& quantizer, std::source_location caller);
+
+  /// Gives one warning for each class and line.
+  void warn_of_strays() const;
+
+ private:
+  static std::atomic<bool> active_;
+  std::set<std::string> strays_;
+};
+
+} // namespace attnquant::detail

@@ -1,0 +1,89 @@
+#include "token_mask.h"
+
+#include <attnquant/calibrate.h>
+
+#include "error.h"
+#include "quant/reference.h"
+#include "recipe/resolve.h"
+
+#include <fmt/ranges.h>
+
+#include <vector>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+struct ActiveMask {
+  const TokenMask* owner;
+  std::string pattern;
+  /// [batch, token]
+  at::Tensor is_real;
+  int64_t real_count;
+};
+
+thread_local std::vector<ActiveMask> active_masks;
+
+RealTokens fit(const ActiveMask& active, const at::Tensor& x) {
+  const int64_t batch = active.is_real.size(0);
+  const int64_t tokens = active.is_real.size(1);
+  // Heads may be folded into the first axis, as bmm needs them.
+  const int64_t rows = x.dim() > 2 ? x.size(0) : 1;
+  if (x.dim() < 2 || x.size(-2) != tokens || rows % batch != 0) {
+    fail(
+        "a token mask of [{}, {}] does not fit an input of [{}]. TokenMask's "
+        "second argument limits a mask to some quantizers",
+        batch,
+        tokens,
+        fmt::join(x.sizes(), ", "));
+  }
+  if (active.real_count == 0 || active.real_count == batch * tokens) {
+    return {{}, active.real_count == 0};
+  }
+  at::DimVector shape(x.dim(), 1);
+  shape.front() = rows;
+  shape[x.dim() - 2] = tokens;
+  return {reference::beside(x, active.is_real)
+              .unsqueeze(1)
+              .expand({batch, rows / batch, tokens})
+              .reshape(shape)};
+}
+
+} // namespace
+
+RealTokens real_tokens(const std::string& name, const at::Tensor& x) {
+  for (auto it = active_masks.rbegin(); it != active_masks.rend(); ++it) {
+    if (matches_wildcard(it->pattern, name)) {
+      return fit(*it, x);
+    }
+  }
+  return {};
+}
+
+} // namespace detail
+
+TokenMask::TokenMask(const at::Tensor& mask, std::string quantizer_name) {
+  if (!mask.defined() || mask.dim() < 1 || mask.dim() > 2 ||
+      mask.numel() == 0) {
+    detail::fail("a token mask must be [batch, token] or [token], not empty");
+  }
+  if (mask.lt(0).any().item<bool>()) {
+    detail::fail(
+        "a token mask holds 1 for a real token and 0 for padding; this one "
+        "has negative values, like an additive attention mask");
+  }
+  const at::Tensor is_real = mask.ne(0).reshape({-1, mask.size(-1)});
+  detail::active_masks.push_back(
+      {this,
+       std::move(quantizer_name),
+       is_real,
+       is_real.sum().item<int64_t>()});
+}
+
+TokenMask::~TokenMask() {
+  std::erase_if(detail::active_masks, [this](const auto& active) {
+    return active.owner == this;
+  });
+}
+
+} // namespace attnquant
