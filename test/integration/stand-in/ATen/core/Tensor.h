@@ -1,0 +1,18 @@
+#pragma once
+
+namespace at {
+
+// Holds no numbers, only how many quantizers its inputs have passed.
+class Tensor {
+ public:
+  int quantized = 0;
+
+  Tensor transpose(long, long) const {
+    return *this;
+  }
+  Tensor softmax(long) const {
+    return *this;
+  }
+};
+
+} // namespace at
