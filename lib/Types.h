@@ -64,7 +64,7 @@ struct Site {
   Place Score;
   Place Context;
   std::vector<Operand> Operands;
-  /// Why it was skipped. Also listed in Plan::Findings.
+  /// Why it was skipped. Also in Plan::Findings, unless the user asked for it.
   std::optional<Finding> Reason;
   /// The way from the score product to the context product, for --explain.
   std::vector<Note> Trace;

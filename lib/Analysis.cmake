@@ -1,0 +1,37 @@
+set(ATTNQUANT_ANALYSIS_SOURCES
+  Findings.cpp
+  Graph/Axes.cpp
+  Graph/Build.cpp
+  Graph/Calls.cpp
+  Graph/Control.cpp
+  Graph/Graph.cpp
+  Graph/Memory.cpp
+  Graph/Operations.cpp
+  Graph/TorchOps.cpp
+  Match/Attention.cpp
+  Match/Equation.cpp
+  Match/Flow.cpp
+  Match/Upstream.cpp
+  Rewrite/Describe.cpp
+  Rewrite/Edits.cpp
+  Rewrite/Helper.cpp
+  Rewrite/Include.cpp
+  Rewrite/Index.cpp
+  Rewrite/Layout.cpp
+  Rewrite/Members.cpp
+  Rewrite/Names.cpp
+  Rewrite/Placement.cpp
+  Rewrite/Plan.cpp
+  Rewrite/Revert.cpp
+  Rewrite/Sites.cpp
+  Rewrite/Spelling.cpp
+  Rewrite/Unseen.cpp
+  Syntax/Extract.cpp
+  Syntax/Locator.cpp
+  Syntax/LowerCall.cpp
+  Syntax/LowerExpression.cpp
+  Syntax/LowerStatement.cpp
+  Syntax/Program.cpp
+  Syntax/Resolve.cpp
+  Syntax/Source.cpp
+)

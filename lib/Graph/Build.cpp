@@ -1,0 +1,75 @@
+#include "Graph/Build.h"
+
+#include "Graph/Interpreter.h"
+
+namespace attnquant {
+
+void Interpreter::runRoot(const Function &F, const Value *Object) {
+  Frame Root;
+  Root.Code = &F;
+  Root.Object = Object;
+  const Guard *Before = When;
+  size_t FirstClosure = Closures.size();
+  enter(Root, {}, {});
+  // A lambda that is stored or returned runs later, on unknown arguments.
+  for (size_t I = FirstClosure; I < Closures.size(); ++I) {
+    const Value &Closure = *Closures[I];
+    IsReachable = true;
+    if (!Entered.contains(&Closure.In->Code->Lambdas[Closure.Number]))
+      enterClosure(Closure, *Closure.Syntax, {}, {}, /*Escapes=*/true);
+  }
+  IsReachable = true;
+  When = Before;
+}
+
+void Interpreter::runClass(llvm::ArrayRef<const Function *> Constructors,
+                           llvm::ArrayRef<const Function *> Methods) {
+  static const Node Nowhere;
+  const Value *Object = make(Op::Object, Nowhere);
+  for (const Function *Constructor : Constructors)
+    runRoot(*Constructor, Object);
+
+  // Whoever calls the class may also have set its members.
+  auto RunOptionally = [&](const Function &Method) {
+    Join After{State.mark()};
+    arrive(After);
+    runRoot(Method, Object);
+    arrive(After);
+    merge(After, Nowhere);
+  };
+  llvm::DenseSet<const Routine *> Called;
+  for (const Function *Method : Methods)
+    Method->forEachNode([&](const Node &N) {
+      if (N.Kind == Node::Call && N.Children[0].Kind == Node::This)
+        for (const Function *Callee : Code.definitions(N.Callee->Id))
+          Called.insert(Callee);
+    });
+  std::vector<const Function *> Roots;
+  // Second, those that only recursion or a constructor reaches.
+  Entered.clear();
+  for (bool IsFirstRound : {true, false})
+    for (const Function *Method : Methods)
+      if (IsFirstRound ? !Called.contains(Method) : !Entered.contains(Method)) {
+        Roots.push_back(Method);
+        RunOptionally(*Method);
+      }
+  // Again, now that the members hold what the other methods left there.
+  for (const Function *Root : Roots)
+    RunOptionally(*Root);
+}
+
+Graph buildClassGraph(const Program &Code,
+                      llvm::ArrayRef<const Function *> Constructors,
+                      llvm::ArrayRef<const Function *> Methods) {
+  Graph Result;
+  Interpreter(Code, Result).runClass(Constructors, Methods);
+  return Result;
+}
+
+Graph buildFunctionGraph(const Program &Code, const Function &Root) {
+  Graph Result;
+  Interpreter(Code, Result).runRoot(Root, nullptr);
+  return Result;
+}
+
+} // namespace attnquant

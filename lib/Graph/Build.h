@@ -1,0 +1,20 @@
+// Builds Graphs by running functions on symbolic values.
+
+#ifndef ATTNQUANT_GRAPH_BUILD_H
+#define ATTNQUANT_GRAPH_BUILD_H
+
+#include "Graph/Graph.h"
+
+namespace attnquant {
+
+/// Runs the constructors on one object, then the methods in any order, so that
+/// a member carries values from each method to the others.
+Graph buildClassGraph(const Program &Code,
+                      llvm::ArrayRef<const Function *> Constructors,
+                      llvm::ArrayRef<const Function *> Methods);
+
+Graph buildFunctionGraph(const Program &Code, const Function &Root);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_GRAPH_BUILD_H

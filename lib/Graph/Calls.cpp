@@ -1,0 +1,187 @@
+// The interpreter's calls: users' functions, lambdas, and those it cannot see.
+
+#include "Graph/Interpreter.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using llvm::ArrayRef;
+
+namespace attnquant {
+
+/// What an unseen function returns may differ from call to call.
+constexpr unsigned ExternalOrigin = 63;
+
+const Value *Interpreter::unknownParameter(const Frame &In, unsigned Index) {
+  Value *V = make(Op::Input, In.Code->Body);
+  // What a constructor is given stays the same from then on.
+  if (In.Closure || !In.Code->IsConstructor) {
+    const Routine *Body = In.Closure;
+    auto Bit = OriginBits.try_emplace({Body ? Body : In.Code, Index},
+                                      OriginBits.size());
+    V->Origins = uint64_t{1} << (Bit.first->second % ExternalOrigin);
+  }
+  return V;
+}
+
+const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
+                                ArrayRef<const Value *> Arguments) {
+  const Routine &Body =
+      New.Closure ? static_cast<const Routine &>(*New.Closure) : *New.Code;
+  Entered.insert(&Body);
+  New.Caller = Here.In;
+  New.Path = Paths
+                 .try_emplace({Here.In ? Here.In->Path : 0, New.Call, &Body},
+                              Paths.size() + 1)
+                 .first->second;
+  Frame &In = G.Frames.emplace_back(New);
+  const Frame *Locals = &In;
+  while (Locals->Maker)
+    Locals = Locals->Maker;
+
+  Values Passed, Left;
+  {
+    Join Return{State.mark()};
+    llvm::SaveAndRestore Inside(Here, Scope{&In, Locals, &Return});
+    for (auto [Index, Number] : llvm::enumerate(Body.Parameters)) {
+      const Value *V = Index < Arguments.size() ? Arguments[Index]
+                       : Arguments.empty()      ? unknownParameter(In, Index)
+                                           : make(Op::Undefined, Body.Body);
+      if (Index < Written.size() && Written[Index].mayBeTensor() &&
+          isTensor(V->Kind)) {
+        Value *Argument = make(Op::Argument, Body.Body, contents(V));
+        Argument->Written.push_back(&Written[Index]);
+        Viewed[Argument] = V;
+        V = Argument;
+      }
+      Passed.push_back(V);
+      State.set(variable(Number), V);
+    }
+    run(Body.Body);
+    arrive(Return);
+    In.Result = merge(Return, Body.Body);
+    for (unsigned Number : Body.Parameters)
+      Left.push_back(State.get(variable(Number)));
+  }
+  for (auto [Argument, Before, After] : llvm::zip(Written, Passed, Left))
+    if (Argument.Mutable && After && After != Before)
+      assign(Argument, After);
+  return In.Result;
+}
+
+bool Interpreter::canEnter(const Routine &Body) const {
+  unsigned Depth = 0;
+  for (const Frame *In = Here.In; In; In = In->Caller, ++Depth)
+    if (In->Closure ? In->Closure == &Body : In->Code == &Body)
+      return false;
+  return Depth < MaxCallDepth && Nesting < MaxNesting &&
+         G.Values.size() < MaxValues;
+}
+
+/// A submodule may hold the softmax or one product, but following its own
+/// submodules would expand the whole model.
+bool Interpreter::isWithinReach(const Function &Callee,
+                                const Value *Object) const {
+  if (!Callee.Decl.IsModuleMethod)
+    return true;
+  for (const Frame *In = Here.In; In->Caller; In = In->Caller)
+    if (In->Code->Decl.IsModuleMethod && In->Object != In->Caller->Object)
+      return In->Object == Object;
+  return true;
+}
+
+const Value *Interpreter::runCall(const Node &N) {
+  G.Runs[&N].insert(Here.In->Path);
+  Values Arguments = runAll(N.Children);
+  std::vector<const Function *> Callees = Code.definitions(N.Callee->Id);
+  const Value *Object =
+      N.Children[0].Kind == Node::None ? nullptr : Arguments[0];
+  while (Object && Object->Kind == Op::Argument)
+    Object = Object->input(0);
+
+  const Value *Result = nullptr;
+  if (Callees.empty()) {
+    Result = callUnseen(Op::External, N, Arguments);
+  } else if (!isWithinReach(*Callees.front(), Object)) {
+    Result = callUnseen(Op::Opaque, N, Arguments);
+  } else {
+    auto Call = [&](unsigned Index) {
+      if (!canEnter(*Callees[Index])) {
+        G.Unfollowed.push_back(make(Op::Opaque, N, flatten(Arguments)));
+        return G.Unfollowed.back();
+      }
+      Frame New;
+      New.Call = &N;
+      New.Code = Callees[Index];
+      New.Object = Object;
+      return enter(New, ArrayRef(N.Children).drop_front(),
+                   ArrayRef(Arguments).drop_front());
+    };
+    Result = Callees.size() == 1
+                 ? Call(0)
+                 : runArms(N, make(Op::Scalar, N), Callees.size(), Call);
+  }
+  // A function that always throws may be overridden by one that does not.
+  IsReachable = true;
+  return N.Kind == Node::Construct ? Object : Result;
+}
+
+const Value *Interpreter::enterClosure(const Value &Closure, const Node &Call,
+                                       ArrayRef<Node> Written,
+                                       ArrayRef<const Value *> Arguments,
+                                       bool Escapes) {
+  Frame New;
+  New.Call = &Call;
+  New.Maker = Closure.In;
+  New.Code = Closure.In->Code;
+  New.Object = Closure.In->Object;
+  New.Closure = &New.Code->Lambdas[Closure.Number];
+  // One that a constructor or another method left in a member.
+  const Frame *Running = Here.In;
+  while (Running && Running != New.Maker)
+    Running = Running->Caller;
+  New.Escapes = Escapes || !Running;
+  if (canEnter(*New.Closure))
+    return enter(New, Written, Arguments);
+  Value *Result = make(Op::Opaque, *Closure.Syntax, flatten(Arguments));
+  Result->In = Closure.In;
+  return G.Unfollowed.emplace_back(Result);
+}
+
+const Value *Interpreter::runInvoke(const Node &N) {
+  G.Runs[&N].insert(Here.In->Path);
+  Values Arguments = runAll(N.Children);
+  ArrayRef<const Value *> Callees = Arguments.front();
+  if (Callees.front()->Kind == Op::Phi)
+    Callees = Callees.front()->Inputs;
+  return runArms(N, make(Op::Scalar, N), Callees.size(), [&](unsigned Arm) {
+    if (Callees[Arm]->Kind != Op::Closure)
+      return callUnseen(Op::Opaque, N, ArrayRef(Arguments).drop_front());
+    return enterClosure(*Callees[Arm], N, ArrayRef(N.Children).drop_front(),
+                        ArrayRef(Arguments).drop_front(), /*Escapes=*/false);
+  });
+}
+
+const Value *Interpreter::callUnseen(Op Kind, const Node &N,
+                                     ArrayRef<const Value *> Arguments) {
+  Values Inputs = flatten(Arguments);
+  // Callbacks, as of parallel_for. A layer that is given one keeps it.
+  bool Keeps = Kind == Op::External || N.Name.starts_with("nn::");
+  for (const Value *Argument : Arguments)
+    if (Argument->Kind == Op::Closure)
+      runLoop(N, [&] {
+        Inputs.push_back(enterClosure(*Argument, N, {}, {}, Keeps));
+      });
+
+  if (Kind != Op::External && (N.Type == Node::Scalar || Inputs.empty()))
+    return make(N.Type == Node::Scalar ? Op::Scalar : Op::Input, N);
+  Value *Result = make(Kind, N, Inputs);
+  if (Kind == Op::External && !Result->isActivation())
+    Result->Origins = uint64_t{1} << ExternalOrigin;
+  for (const Node &Argument : N.Children)
+    if (Argument.Mutable && Argument.Type == Node::Tensor &&
+        (Argument.Kind == Node::Variable || Argument.Kind == Node::Field))
+      assign(Argument, Result);
+  return N.Type == Node::Scalar ? make(Op::Scalar, N) : Result;
+}
+
+} // namespace attnquant

@@ -1,0 +1,24 @@
+#include "Graph/Graph.h"
+
+namespace attnquant {
+
+bool areExclusive(const Guard *A, const Guard *B) {
+  llvm::SmallDenseMap<const Value *, unsigned> Taken;
+  for (; A; A = A->Outer)
+    Taken[A->Condition] = A->Arm;
+  for (; B; B = B->Outer)
+    if (auto At = Taken.find(B->Condition);
+        At != Taken.end() && At->second != B->Arm)
+      return true;
+  return false;
+}
+
+llvm::ArrayRef<const Value *> Value::sources() const {
+  if (isMove(Kind))
+    return llvm::ArrayRef(Inputs).take_front();
+  if (takesValues(Kind) || Kind == Op::Tuple || Kind == Op::Object)
+    return Inputs;
+  return {};
+}
+
+} // namespace attnquant

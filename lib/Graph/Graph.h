@@ -1,0 +1,96 @@
+// The values that a class or a free function computes, with the functions that
+// it calls expanded in place. A value's inputs always come before it.
+
+#ifndef ATTNQUANT_GRAPH_GRAPH_H
+#define ATTNQUANT_GRAPH_GRAPH_H
+
+#include "Graph/TorchOps.h"
+#include "Syntax/Program.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/SmallVector.h"
+
+#include <deque>
+
+namespace attnquant {
+
+struct Value;
+
+/// The branches taken to reach a point; null outside any.
+struct Guard {
+  const Guard *Outer;
+  const Value *Condition;
+  unsigned Arm;
+  unsigned Depth;
+};
+
+/// Whether the two points never both run.
+bool areExclusive(const Guard *A, const Guard *B);
+
+/// One run of a function or a lambda.
+struct Frame {
+  const Frame *Caller = nullptr;
+  /// The call, in the caller's function.
+  const Node *Call = nullptr;
+  const Function *Code = nullptr;
+  /// For a lambda: itself, and the frame that made it.
+  const Lambda *Closure = nullptr;
+  const Frame *Maker = nullptr;
+  /// The lambda is kept for later, so it may outlive `this`.
+  bool Escapes = false;
+  /// Null in a free function.
+  const Value *Object = nullptr;
+  const Value *Result = nullptr;
+  /// Equal for frames that were reached through the same calls.
+  unsigned Path = 0;
+
+  Place place(const Node &N) const { return Code->File->place(N.Offset); }
+};
+
+struct Value {
+  unsigned Id = 0;
+  Op Kind = Op::Opaque;
+  /// Zero where it is not known.
+  unsigned Rank = 0;
+  const Node *Syntax = nullptr;
+  const Frame *In = nullptr;
+  const Guard *When = nullptr;
+  /// A product's are its left and right operands, then any others.
+  llvm::SmallVector<const Value *, 4> Inputs;
+  /// For a product or attention, the operands' expressions, where they are
+  /// written in the call. For an Argument, the caller's.
+  llvm::SmallVector<const Node *, 3> Written;
+  int64_t Number = 0;
+  bool HasNumber = false;
+  /// A string, a product's equation or attention's layout.
+  std::string Text;
+  /// A bit for each parameter that it depends on.
+  uint64_t Origins = 0;
+  /// Computed from learned parameters alone.
+  bool IsWeight = false;
+  /// Computed from numbers alone.
+  bool IsNumber = false;
+
+  /// It differs from one call of the module to the next.
+  bool isActivation() const { return Origins != 0; }
+  const Value *input(unsigned Index) const {
+    return Index < Inputs.size() ? Inputs[Index] : nullptr;
+  }
+  /// The inputs whose values end up in this one.
+  llvm::ArrayRef<const Value *> sources() const;
+  Place place() const { return In->place(*Syntax); }
+};
+
+struct Graph {
+  std::deque<Value> Values;
+  std::deque<Frame> Frames;
+  std::deque<Guard> Guards;
+  /// For each call or product, the paths of the frames that ran it.
+  llvm::DenseMap<const Node *, std::set<unsigned>> Runs;
+  /// Calls that were not followed: recursive, or past a limit.
+  std::vector<const Value *> Unfollowed;
+};
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_GRAPH_GRAPH_H

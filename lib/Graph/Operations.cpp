@@ -1,0 +1,154 @@
+// The interpreter's LibTorch calls and built-in operators.
+
+#include "Graph/Axes.h"
+#include "Graph/Interpreter.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using llvm::ArrayRef;
+
+namespace attnquant {
+
+Interpreter::Values
+Interpreter::flatten(ArrayRef<const Value *> Arguments) const {
+  Values Flat;
+  for (const Value *Argument : Arguments)
+    for (const Value *V :
+         Argument->Kind == Op::Tuple ? Argument->sources() : ArrayRef(Argument))
+      Flat.push_back(contents(V));
+  return Flat;
+}
+
+/// Without spaces, with '.' for the ellipsis, and with the result spelled out.
+static std::string canonicalEquation(llvm::StringRef Written) {
+  std::string Equation;
+  for (char C : Written)
+    if (C != ' ' && !(C == '.' && Equation.ends_with('.')))
+      Equation += C;
+  if (Equation.find("->") != std::string::npos)
+    return Equation;
+  std::string Result;
+  for (char C : Equation)
+    if (C == '.' ? !Result.starts_with('.')
+                 : llvm::isAlpha(C) && llvm::count(Equation, C) == 1)
+      Result.insert(llvm::upper_bound(Result, C), C);
+  return Equation + "->" + Result;
+}
+
+const Value *Interpreter::makeProduct(const Node &N, const OpInfo &Info,
+                                      ArrayRef<Node> Written,
+                                      ArrayRef<const Value *> Arguments) {
+  G.Runs[&N].insert(Here.In->Path);
+  std::string Equation = Info.Axes.str();
+  size_t Count = Info.Kind == Op::Attention ? 3 : 2;
+  Values Operands;
+  if (Equation.empty() && Arguments.size() >= 2) {
+    Operands = flatten(Arguments[1]);
+    if (Arguments[0]->Kind == Op::String && Operands.size() == Count)
+      Equation = canonicalEquation(Arguments[0]->Text);
+    Written = Written[1].Kind == Node::Tuple ? ArrayRef(Written[1].Children)
+                                             : ArrayRef<Node>();
+  } else if (Arguments.size() >= Info.Addends + Count) {
+    Operands.append(Arguments.begin() + Info.Addends,
+                    Arguments.begin() + Info.Addends + Count);
+    llvm::append_range(Operands, Arguments.take_front(Info.Addends));
+    Written = Written.drop_front(Info.Addends);
+  }
+  if (Operands.size() < Count)
+    return make(Op::Opaque, N, flatten(Arguments));
+
+  Value *Product = make(Info.Kind, N, Operands);
+  Product->Text = Equation;
+  Product->Rank = inferRank(*Product);
+  for (size_t I = 0; I < Count; ++I)
+    Product->Written.push_back(I < Written.size() ? &Written[I] : nullptr);
+  return Product;
+}
+
+const Value *Interpreter::runLibrary(const Node &N) {
+  OpInfo Info = lookupOp(N.Name);
+  Values Handles = runAll(N.Children);
+  if (Handles.size() <= Info.HasOut && takesValues(Info.Kind))
+    return callUnseen(Op::Opaque, N, Handles);
+  Values Arguments;
+  for (const Value *Handle : llvm::drop_begin(Handles, Info.HasOut))
+    Arguments.push_back(contents(Handle));
+
+  const Value *Result = nullptr;
+  switch (Info.Kind) {
+  case Op::Product:
+  case Op::Attention:
+    Result = makeProduct(N, Info, ArrayRef(N.Children).drop_front(Info.HasOut),
+                         Arguments);
+    break;
+  case Op::Size:
+  case Op::Rank: {
+    // A list has a size too.
+    if (Arguments.empty() || !isTensor(Arguments[0]->Kind))
+      return make(Op::Scalar, N);
+    Value *Measure = make(Info.Kind, N, Arguments[0]);
+    Measure->HasNumber =
+        Arguments.size() > 1 && Arguments[1]->Kind == Op::Integer;
+    Measure->Number = Measure->HasNumber ? Arguments[1]->Number : 0;
+    return Measure;
+  }
+  case Op::Weight:
+    // register_parameter(name, tensor) also registers the tensor it is given.
+    Result = make(Op::Weight, N);
+    if (N.Children.size() > 1 && !Handles.empty())
+      for (const Value *Handle : Handles)
+        if (Handle->Kind == Op::Factory)
+          mutate(Handle, Result, N);
+    break;
+  case Op::Concat:
+  case Op::Stack:
+    Result = make(Info.Kind, N, flatten(Arguments));
+    break;
+  case Op::Reduce: {
+    bool IsPairwise = Arguments.size() == 2 && isTensor(Arguments[1]->Kind) &&
+                      N.Children[1].mayBeTensor();
+    Result = make(IsPairwise ? Op::Elementwise : Op::Reduce, N, Arguments);
+    break;
+  }
+  case Op::Opaque:
+    Result = callUnseen(Op::Opaque, N, Arguments);
+    break;
+  default:
+    // A parameter of unknown type is a number if the call says so.
+    for (auto [Argument, Child] :
+         llvm::zip(Arguments, llvm::drop_begin(N.Children, Info.HasOut)))
+      if (Child.Type == Node::Scalar && isTensor(Argument->Kind))
+        Argument = make(Op::Scalar, Child);
+    Result = make(Info.Kind, N, Arguments);
+  }
+
+  if (Info.InPlace && !Handles.empty()) {
+    mutate(Handles[0], Result, N);
+    return Handles[0];
+  }
+  if (Info.Kind >= Op::Slice && isMove(Info.Kind))
+    Viewed[Result] = Handles[0];
+  return Result;
+}
+
+const Value *Interpreter::runOperator(const Node &N) {
+  Values Operands = runAll(N.Children);
+  const Value *Left = Operands.front(), *Right = Operands.back();
+  if (N.Name == "!")
+    return make(Op::Not, N, Left);
+
+  // Enough arithmetic for axes such as `-dim` and `k.dim() - 2`.
+  constexpr int64_t MaxAxis = 64;
+  bool IsAxis = Left->Kind == Op::Integer || Left->Kind == Op::Rank;
+  if (!IsAxis || Right->Kind != Op::Integer ||
+      (N.Name != "+" && N.Name != "-") ||
+      std::max(Left->Number, Right->Number) > MaxAxis ||
+      std::min(Left->Number, Right->Number) < -MaxAxis)
+    return make(Op::Scalar, N);
+  Value *Sum = make(Left->Kind, N, Left->Inputs);
+  Sum->Number = (Operands.size() == 2 ? Left->Number : 0) +
+                (N.Name == "+" ? Right->Number : -Right->Number);
+  return Sum;
+}
+
+} // namespace attnquant

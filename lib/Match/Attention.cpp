@@ -1,0 +1,246 @@
+#include "Match/Attention.h"
+
+#include "Match/Equation.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <fmt/format.h>
+
+namespace attnquant {
+
+/// Loops and methods are run more than once; this is what stays the same.
+using Occurrence = std::pair<const Node *, unsigned>;
+static Occurrence occurrence(const Value *V) {
+  return V ? Occurrence{V->Syntax, V->In->Path} : Occurrence{};
+}
+
+/// For each pair of products, the way that says most: the one with a softmax,
+/// without an obstacle, from the last pass.
+static std::vector<Flow> bestFlows(const Graph &G) {
+  auto Merit = [](const Flow &F) {
+    return std::tuple(F.Softmax != nullptr, !F.Obstacle, F.Context->Id,
+                      F.Score ? F.Score->Id : 0);
+  };
+  llvm::MapVector<std::pair<Occurrence, Occurrence>, Flow> Best;
+  for (Flow &F : findFlows(G)) {
+    Flow &Kept = Best[{occurrence(F.Score), occurrence(F.Context)}];
+    if (!Kept.Context || Merit(F) > Merit(Kept))
+      Kept = std::move(F);
+  }
+  std::vector<Flow> Flows;
+  for (auto &Entry : Best)
+    Flows.push_back(std::move(Entry.second));
+  return Flows;
+}
+
+static Match assignRoles(const Flow &F) {
+  Match M{F};
+  std::optional<Equation> Score = Equation::of(*F.Score);
+  std::optional<Equation> Context = Equation::of(*F.Context);
+  if (!Score || !Context) {
+    M.Problem = {FindingKind::UnknownLayout,
+                 (Score ? F.Context : F.Score)->place(),
+                 "attention is not quantized: this einsum needs a constant "
+                 "equation and a list of two tensors"};
+  } else if (!F.KeySide) {
+    M.Problem = {FindingKind::UnknownLayout, F.Score->place(),
+                 "attention is not quantized: the axes of its scores could not "
+                 "be followed, so q cannot be told from k"};
+  } else {
+    unsigned K = *F.KeySide, Q = 1 - K, V = 1 - F.Side;
+    size_t TokenAxes = std::max<size_t>(1, Score->countOwn(K));
+    M.Operands = {Use{F.Score, Q, Score->layout(Q, 'd', 't', TokenAxes)},
+                  Use{F.Score, K, Score->layout(K, 'd', 't')},
+                  Use{F.Context, V, Context->layout(V, 't', 'd')}};
+  }
+  return M;
+}
+
+static Match matchCall(const Value &Call) {
+  Match M;
+  M.Way.Score = M.Way.Context = &Call;
+  for (Role R : Roles)
+    M.Operands[R] = {&Call, R, Call.Text};
+  return M;
+}
+
+static const Value &valuesOf(const Flow &F) {
+  return *F.Context->input(1 - F.Side);
+}
+
+/// Routers, codebooks and classifiers multiply by weights where attention has
+/// keys. A member that nothing here writes may still be a cache, if v is too.
+static bool hasFixedKeys(const Flow &F) {
+  const Value &K = *F.Score->input(F.KeySide.value_or(1));
+  return K.IsWeight || (!K.isActivation() && valuesOf(F).isActivation());
+}
+
+/// Whether Extra is a position term that is added to the scores of Main, or to
+/// its context.
+static bool isTermOf(const Flow &Extra, const Flow &Main) {
+  if (Extra.Context != Main.Context)
+    return Extra.Score == Main.Score && !valuesOf(Extra).isActivation() &&
+           valuesOf(Main).isActivation() &&
+           !areExclusive(Extra.Context->When, Main.Context->When);
+  if (Extra.Score->Syntax == Main.Score->Syntax ||
+      (Extra.IsJoined && Main.IsJoined) ||
+      areExclusive(Extra.Score->When, Main.Score->When))
+    return false;
+  if (multipliesActivations(*Extra.Score) != multipliesActivations(*Main.Score))
+    return multipliesActivations(*Main.Score);
+
+  // It shares one operand's origin, and brings something else for the other.
+  auto Origin = [](const Flow &F, bool OfKey) {
+    return F.Score->input(F.KeySide.value_or(1) == OfKey)->Origins;
+  };
+  auto Merit = [&](const Flow &F) {
+    return std::pair(!(Origin(F, true) & valuesOf(F).Origins), F.Score->Id);
+  };
+  return (Origin(Extra, true) == Origin(Main, true)) !=
+             (Origin(Extra, false) == Origin(Main, false)) &&
+         Merit(Main) < Merit(Extra);
+}
+
+static Finding nearMiss(const Flow &F, std::string Why) {
+  Finding Miss{FindingKind::NearMiss, F.Context->place(),
+               "this resembles attention, but " + std::move(Why)};
+  if (F.Score)
+    Miss.Notes.push_back({F.Score->place(), "the first product is here"});
+  return Miss;
+}
+
+static Finding obstruction(const Flow &F) {
+  const Node &Call = *F.Obstacle->Syntax;
+  bool IsUndefined = F.Obstacle->Kind == Op::External && Call.Callee;
+  std::string Name = Call.Name.empty() ? "this call" : "'" + Call.Name + "'";
+  return {IsUndefined ? FindingKind::MissingDefinition
+                      : FindingKind::UnknownStep,
+          F.Obstacle->place(),
+          fmt::format("two products that may be attention are not quantized: "
+                      "the scores pass through {}, {}",
+                      Name,
+                      IsUndefined ? "whose definition is not in this run"
+                                  : "whose effect is not known"),
+          {{F.Score->place(), "the score product is here"},
+           {F.Context->place(), "the context product is here"}}};
+}
+
+/// What to say about a flow that is not attention, if anything.
+static std::optional<Finding> explainMiss(const Flow &F) {
+  if (F.Context->Kind == Op::Sum) {
+    if (F.Score && !F.Obstacle && multipliesActivations(*F.Score))
+      return nearMiss(F, "the weights are applied by a sum, not by a product");
+    return std::nullopt;
+  }
+  if (F.Score && F.Softmax && !F.Obstacle)
+    return nearMiss(F, "its keys are weights or never change");
+  if (!valuesOf(F).isActivation())
+    return std::nullopt;
+  if (!F.Score)
+    return nearMiss(F, "its scores do not come from a product");
+  if (!multipliesActivations(*F.Score))
+    return std::nullopt;
+  if (!F.Obstacle)
+    return nearMiss(F, "there is no softmax between the products");
+  if (F.Softmax)
+    return nearMiss(F, "a layer mixes the scores of different tokens");
+  return std::nullopt;
+}
+
+/// An unseen function may be the softmax, or may keep the scores intact.
+static bool mayBeAttention(const Flow &F) {
+  return F.Obstacle && F.Context->Kind == Op::Product &&
+         valuesOf(F).isActivation() &&
+         (F.Obstacle->Kind == Op::External ||
+          (F.Obstacle->Kind == Op::Opaque &&
+           (F.Softmax || F.Obstacle->Syntax->Kind != Node::Library)));
+}
+
+Matches matchAttention(const Graph &G) {
+  Matches Result;
+  llvm::MapVector<const Value *, std::vector<Flow>> BySoftmax;
+  for (Flow &F : bestFlows(G)) {
+    if (F.Score && F.Softmax && !F.Obstacle && F.Context->Kind == Op::Product)
+      BySoftmax[F.Softmax].push_back(std::move(F));
+    else if (mayBeAttention(F))
+      Result.Found.push_back({F, {}, obstruction(F)});
+    else if (std::optional<Finding> Miss = explainMiss(F))
+      Result.NearMisses.emplace_back(F, *Miss);
+  }
+
+  // The first context to use some scores says which operand is k.
+  llvm::DenseMap<Occurrence, unsigned> KeySides;
+  for (auto &Entry : BySoftmax) {
+    for (Flow F : Entry.second) {
+      if (llvm::any_of(Entry.second,
+                       [&](const Flow &Main) { return isTermOf(F, Main); }))
+        continue;
+      bool TradesRoles = false;
+      if (F.KeySide) {
+        unsigned First =
+            KeySides.try_emplace(occurrence(F.Score), *F.KeySide).first->second;
+        TradesRoles = std::exchange(*F.KeySide, First) != First;
+      }
+      if (hasFixedKeys(F))
+        Result.NearMisses.emplace_back(F, *explainMiss(F));
+      else
+        Result.Found.emplace_back(assignRoles(F)).TradesRoles = TradesRoles;
+    }
+  }
+
+  llvm::MapVector<Occurrence, const Value *> Calls;
+  for (const Value &V : G.Values)
+    if (V.Kind == Op::Attention)
+      Calls[occurrence(&V)] = &V;
+  for (auto &Entry : Calls)
+    Result.Found.push_back(matchCall(*Entry.second));
+  return Result;
+}
+
+/// q (k' v), where the first product sums over tokens.
+static Match matchLinearOrder(const Flow &F) {
+  Match M = assignRoles(F);
+  if (M.Problem)
+    return M;
+  Equation First = *Equation::of(*F.Score), Second = *Equation::of(*F.Context);
+  unsigned K = *F.KeySide;
+  M.Operands = {Use{F.Context, 0, Second.layout(0, 'd', 't')},
+                Use{F.Score, K, First.layout(K, 't', 'd')},
+                Use{F.Score, 1 - K, First.layout(1 - K, 't', 'd')}};
+  return M;
+}
+
+std::variant<Match, Finding>
+assumeAttention(const Graph &G, llvm::function_ref<bool(const Value &)> IsOwn,
+                const Place &Class) {
+  llvm::MapVector<Occurrence, const Value *> Products;
+  for (const Value &V : G.Values)
+    if (V.Kind == Op::Product && IsOwn(V))
+      Products[occurrence(&V)] = &V;
+  if (Products.size() != 2) {
+    Finding Refusal{
+        FindingKind::ProductCount, Class,
+        fmt::format("--assume-attention needs exactly 2 products or "
+                    "1 SDPA call, but this class has {} product{} "
+                    "and 0 SDPA calls",
+                    Products.size(), Products.size() == 1 ? "" : "s")};
+    for (auto &Entry : Products)
+      Refusal.Notes.push_back({Entry.second->place(), "a product is here"});
+    return Refusal;
+  }
+
+  Flow Way;
+  Way.Score = Products.front().second;
+  Way.Context = Products.back().second;
+  for (Flow &F : bestFlows(G))
+    if (F.Score && F.Score != F.Context &&
+        Products.contains(occurrence(F.Score)) &&
+        Products.contains(occurrence(F.Context)))
+      Way = std::move(F);
+  if (!Way.KeySide)
+    Way.KeySide = 1 - Way.Side;
+  return Way.Side == 1 && !Way.Softmax ? matchLinearOrder(Way)
+                                       : assignRoles(Way);
+}
+
+} // namespace attnquant

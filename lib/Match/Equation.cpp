@@ -1,0 +1,124 @@
+#include "Match/Equation.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+using llvm::StringRef;
+
+namespace attnquant {
+
+std::optional<Equation> Equation::of(const Value &Product) {
+  auto [Operands, Result] = StringRef(Product.Text).split("->");
+  if (Operands.count(',') != 1)
+    return std::nullopt;
+  Equation E;
+  std::tie(E.Terms[0], E.Terms[1]) = Operands.split(',');
+  E.Result = Result;
+  return E;
+}
+
+bool Equation::isOwn(unsigned Side, char Letter) const {
+  return Letter != '.' && Result.contains(Letter) &&
+         !Terms[1 - Side].contains(Letter);
+}
+
+bool Equation::isContracted(char Letter) const {
+  return Letter != '.' && !Result.contains(Letter);
+}
+
+size_t Equation::countOwn(unsigned Side) const {
+  return llvm::count_if(Terms[Side], [&](char C) { return isOwn(Side, C); });
+}
+
+std::vector<Axes> Equation::resultAxes(const Value &Product) const {
+  // One query against many keys has an axis of size 1, which cannot be the
+  // keys' and which a reshape may drop.
+  auto IsUnit = [&](unsigned Side, char Letter) {
+    const Value &Operand = *Product.input(Side);
+    std::string Pattern = Terms[Side].str();
+    for (char &C : Pattern)
+      C = C == '.' ? C : C == Letter ? SideLabels[Side] : BatchAxis;
+    std::vector<Axes> Possible = expandPattern(Pattern, Operand.Rank);
+    return !Possible.empty() && llvm::all_of(Possible, [&](const Axes &Labels) {
+      return hasUnitAxis(Operand, Labels, SideLabels[Side]);
+    });
+  };
+  std::string Pattern;
+  for (char Letter : Result) {
+    unsigned Side = isOwn(1, Letter);
+    Pattern += Letter == '.'          ? Letter
+               : !isOwn(Side, Letter) ? BatchAxis
+               : IsUnit(Side, Letter) ? UnitAxis
+                                      : SideLabels[Side];
+  }
+  std::vector<Axes> All = expandPattern(Pattern, Product.Rank);
+  // Broadcasting never lowers the rank.
+  if (Result.contains('.') && Terms[0].size() == Result.size())
+    llvm::erase_if(All, [&](const Axes &Labels) {
+      return Labels.size() <
+             std::max(Product.input(0)->Rank, Product.input(1)->Rank);
+    });
+  return All;
+}
+
+std::optional<Equation::Effect> Equation::apply(unsigned Side,
+                                                const Axes &Operand) const {
+  StringRef Term = Terms[Side];
+  size_t Dot = Term.find('.');
+  size_t Named = Term.size() - (Dot != StringRef::npos);
+  if (Dot == StringRef::npos ? Operand.size() != Named : Operand.size() < Named)
+    return std::nullopt;
+  size_t Unnamed = Operand.size() - Named;
+  auto LabelsOf = [&](char Letter) -> Axes {
+    size_t At = Term.find(Letter);
+    if (At == StringRef::npos)
+      return Axes(Letter != '.', BatchAxis);
+    if (At == Dot)
+      return Operand.substr(At, Unnamed);
+    return Operand.substr(At > Dot ? At + Unnamed - 1 : At, 1);
+  };
+
+  Effect E;
+  for (char Letter : Term) {
+    if (isContracted(Letter))
+      E.Contracted += LabelsOf(Letter);
+    else if (!isOwn(Side, Letter))
+      E.Batched += LabelsOf(Letter);
+  }
+  for (char Letter : Result)
+    E.Result += LabelsOf(Letter);
+  return E;
+}
+
+std::string Equation::layout(unsigned Side, char Contracted, char Own,
+                             size_t MaxOwn) const {
+  StringRef Term = Terms[Side];
+  std::string Owned;
+  llvm::copy_if(Result, std::back_inserter(Owned),
+                [&](char C) { return Term.contains(C) && isOwn(Side, C); });
+  // With grouped heads, q has more axes of its own than k has.
+  if (Owned.size() > MaxOwn)
+    llvm::erase(Owned, 'h');
+  StringRef Kept = StringRef(Owned).take_back(MaxOwn);
+
+  auto IsBatch = [&](char C) { return !isContracted(C) && !Kept.contains(C); };
+  // Batch and head play the same part in a product. Go by the usual letters,
+  // then by the usual order.
+  size_t Batch = Term.find_first_of("b.");
+  if (Batch == StringRef::npos || !IsBatch(Term[Batch])) {
+    Batch = llvm::find_if(Term, IsBatch) - Term.begin();
+    if (Batch < Term.size() &&
+        (Term[Batch] == 'h' ||
+         (Batch > 0 && llvm::count_if(Term, IsBatch) == 1)))
+      Batch = StringRef::npos;
+  }
+  std::string Layout;
+  for (auto [I, Letter] : llvm::enumerate(Term))
+    Layout += Letter == '.'           ? Letter
+              : isContracted(Letter)  ? Contracted
+              : Kept.contains(Letter) ? Own
+              : I == Batch            ? 'b'
+                                      : 'h';
+  return Layout;
+}
+
+} // namespace attnquant

@@ -1,0 +1,38 @@
+// Follows the result of each product forwards, to the products that it enters.
+
+#ifndef ATTNQUANT_MATCH_FLOW_H
+#define ATTNQUANT_MATCH_FLOW_H
+
+#include "Graph/Graph.h"
+
+namespace attnquant {
+
+/// A way from one product to another.
+struct Flow {
+  /// Null for a softmax whose scores come from no product.
+  const Value *Score = nullptr;
+  /// Null if there is none on the way. May be an exp that a sum divides.
+  const Value *Softmax = nullptr;
+  /// A product; or a sum, where weights are applied element by element.
+  const Value *Context = nullptr;
+  /// The operand of Context that the way enters.
+  unsigned Side = 0;
+  /// The operand of Score whose tokens Context sums over, if that is known.
+  std::optional<unsigned> KeySide;
+  /// An operation on the way that is not known to keep scores intact.
+  const Value *Obstacle = nullptr;
+  /// The scores were placed beside others, not added to them.
+  bool IsJoined = false;
+  /// The latest operations on the way, in order.
+  std::vector<const Value *> Steps;
+};
+
+/// Takes time in proportion to the size of the graph.
+std::vector<Flow> findFlows(const Graph &G);
+
+/// Whether both operands change from call to call, as q and k do.
+bool multipliesActivations(const Value &Product);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_MATCH_FLOW_H

@@ -1,0 +1,105 @@
+#include "Match/Upstream.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace attnquant {
+
+/// Each question looks at no more values than this, so a run stays linear.
+constexpr unsigned MaxVisits = 512;
+
+static bool isScale(const Value &V) {
+  // A member of a dependent base has no type yet.
+  return V.Kind < Op::Tuple || V.IsNumber ||
+         (V.Kind == Op::Input && !V.isActivation() &&
+          V.Syntax->Type == Node::Dependent);
+}
+
+const Value *movedInput(const Value &V) {
+  if (isMove(V.Kind))
+    return V.input(0);
+  if ((V.Kind != Op::Multiply && V.Kind != Op::Divide) || V.Inputs.size() != 2)
+    return nullptr;
+  if (isScale(*V.input(1)))
+    return V.input(0);
+  return V.Kind == Op::Multiply && isScale(*V.input(0)) ? V.input(1) : nullptr;
+}
+
+/// `cache.index_put_(rows, k)` and the like, which gather as cat does.
+static bool isWrite(const Value &V) {
+  llvm::StringRef Name = V.Syntax->Name;
+  return V.Kind == Op::Elementwise &&
+         (Name.contains("copy") || Name.contains("index_put"));
+}
+
+static const Value *findQuantizer(const Value *V, unsigned &Visits) {
+  for (; V && ++Visits < MaxVisits; V = movedInput(*V)) {
+    if (V->Kind == Op::Quantize)
+      return V;
+    if (!isGather(V->Kind) && !isWrite(*V))
+      continue;
+    // One quantized part of a cache is enough: the rest was, on its turn.
+    const Value *Found = nullptr;
+    for (const Value *Part : llvm::reverse(V->Inputs)) {
+      Found = findQuantizer(Part, Visits);
+      if ((V->Kind == Op::Phi) != (Found != nullptr))
+        break;
+    }
+    return Found;
+  }
+  return nullptr;
+}
+
+const Value *findQuantizer(const Value &V) {
+  unsigned Visits = 0;
+  return findQuantizer(&V, Visits);
+}
+
+static bool isPointer(const Value *V) {
+  return V->Kind == Op::Cast && V->Syntax->Name.ends_with("data_ptr");
+}
+
+static size_t countTensors(const Value &Call) {
+  return llvm::count_if(Call.Syntax->Children,
+                        std::mem_fn(&Node::mayBeTensor)) +
+         llvm::count_if(Call.Inputs, isPointer);
+}
+
+static bool isUnseenFunction(const Value &Call) {
+  const std::shared_ptr<const Declaration> &Callee = Call.Syntax->Callee;
+  return Call.Kind == Op::External && !(Callee && Callee->IsModuleMethod);
+}
+
+bool looksLikeKernel(const Value &Call) {
+  return isUnseenFunction(Call) && isNamedLikeAttention(Call.Syntax->Name) &&
+         (countTensors(Call) >= 3 || llvm::any_of(Call.Inputs, isPointer));
+}
+
+using Ancestors = llvm::SmallSetVector<const Value *, 16>;
+
+/// Back to the projections: a kernel may do the rotary embedding itself.
+static Ancestors ancestors(llvm::ArrayRef<const Value *> From) {
+  Ancestors All(From.begin(), From.end());
+  for (size_t I = 0; I < All.size() && I < MaxVisits; ++I)
+    if (All[I]->Kind <= Op::Elementwise && All[I]->Kind != Op::Quantize)
+      for (const Value *Source : All[I]->sources())
+        if (Source->isActivation())
+          All.insert(Source);
+  return All;
+}
+
+bool bypasses(const Value &Call, const Match &M) {
+  bool Replaces = areExclusive(Call.When, M.Way.Context->When);
+  bool TakesEnough = countTensors(Call) >= 3 || looksLikeKernel(Call) ||
+                     (Replaces && llvm::any_of(Call.Inputs, isPointer));
+  if (M.Problem || !isUnseenFunction(Call) || !TakesEnough ||
+      !(Replaces || Call.Syntax->mayBeTensor()))
+    return false;
+  Ancestors Taken = ancestors(Call.Inputs);
+  return llvm::all_of(M.Operands, [&](const Use &U) {
+    const Value *Quantizer = findQuantizer(U.value());
+    return llvm::any_of(ancestors(Quantizer ? Quantizer->input(0) : &U.value()),
+                        [&](const Value *V) { return Taken.contains(V); });
+  });
+}
+
+} // namespace attnquant

@@ -1,0 +1,24 @@
+// Questions about where an operand came from.
+
+#ifndef ATTNQUANT_MATCH_UPSTREAM_H
+#define ATTNQUANT_MATCH_UPSTREAM_H
+
+#include "Match/Attention.h"
+
+namespace attnquant {
+
+/// The input whose values V only moves or scales, if that is all that V does.
+const Value *movedInput(const Value &V);
+
+/// The quantizer call that V's values have passed, if they all have.
+const Value *findQuantizer(const Value &V);
+
+/// Whether Call is an unseen function that may compute attention by itself.
+bool looksLikeKernel(const Value &Call);
+
+/// Whether an unseen function takes the q, k and v of M, in place of M.
+bool bypasses(const Value &Call, const Match &M);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_MATCH_UPSTREAM_H

@@ -1,0 +1,21 @@
+// Puts matches into the words of the report.
+
+#ifndef ATTNQUANT_REWRITE_DESCRIBE_H
+#define ATTNQUANT_REWRITE_DESCRIBE_H
+
+#include "Rewrite/Placement.h"
+
+namespace attnquant {
+
+/// Without the owner and the new quantizers' names. Operands may be null.
+Site describeSite(const Match &M, const Wraps *Operands);
+
+/// Remarks on a site that is rewritten.
+std::vector<Finding> describeCaveats(const Match &M, const Wraps &Operands);
+
+/// A skipped site for an unseen function. Bypassed may be null.
+Site describeKernel(const Value &Call, const Match *Bypassed);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_REWRITE_DESCRIBE_H

@@ -1,0 +1,44 @@
+// Look-ups over a whole Program.
+
+#ifndef ATTNQUANT_REWRITE_INDEX_H
+#define ATTNQUANT_REWRITE_INDEX_H
+
+#include "Syntax/Program.h"
+
+#include "llvm/ADT/DenseSet.h"
+
+namespace attnquant {
+
+class Index {
+public:
+  explicit Index(const Program &Code);
+
+  const Program &Code;
+
+  /// In the order of the source.
+  llvm::ArrayRef<const Function *> functions() const { return Functions; }
+  llvm::ArrayRef<const Function *> methods(const Class &C) const;
+  const Class *classOf(const Function &F) const;
+  std::vector<const Class *> bases(const Class &C) const;
+  std::vector<const Class *> descendants(const Class &C) const;
+  /// The class's own tokens and its methods', without nested classes.
+  void forEachToken(
+      const Class &C,
+      llvm::function_ref<void(const SourceFile &, const Token &)> Visit) const;
+
+  /// It has a product, itself or in a helper.
+  bool holdsProduct(const Function &F) const { return Holders.contains(&F); }
+  /// It holds a product or calls a method that does, so it needs a graph.
+  bool isWorthRunning(const Function &F) const;
+
+private:
+  void findHolders();
+
+  std::vector<const Function *> Functions;
+  std::map<const Class *, std::vector<const Function *>> Methods;
+  llvm::DenseSet<const Function *> Holders, HolderCallers;
+};
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_REWRITE_INDEX_H

@@ -1,0 +1,18 @@
+// Decides which operands share a quantizer, and what each is called.
+
+#ifndef ATTNQUANT_REWRITE_NAMES_H
+#define ATTNQUANT_REWRITE_NAMES_H
+
+#include "Rewrite/Sites.h"
+
+namespace attnquant {
+
+/// Names the wraps of one class's sites. Taken holds the names that its bases
+/// have just been given. Returns the names that the new wraps use, in order.
+std::vector<std::string> nameQuantizers(const Index &All, const Class &Owner,
+                                        llvm::ArrayRef<FoundSite *> Sites,
+                                        std::set<std::string> Taken);
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_REWRITE_NAMES_H

@@ -1,0 +1,70 @@
+// Chooses the expressions to wrap for a match, and the object that owns them.
+
+#ifndef ATTNQUANT_REWRITE_PLACEMENT_H
+#define ATTNQUANT_REWRITE_PLACEMENT_H
+
+#include "Match/Attention.h"
+#include "Rewrite/Layout.h"
+
+namespace attnquant {
+
+struct Wrap {
+  const Frame *In = nullptr;
+  /// The product or call whose operand this is.
+  const Node *Call = nullptr;
+  Range Bytes = {};
+  Layout Axes = {};
+  const Guard *When = nullptr;
+  /// Its quantizer. Set here only if the operand is already wrapped.
+  std::string Name = {};
+  bool IsPresent = false;
+  /// Capture lists that need `this`, as the offsets of their brackets.
+  std::vector<unsigned> Captures = {};
+};
+
+using Wraps = std::array<Wrap, 3>;
+
+/// The innermost frame that holds both of a match's products.
+const Frame *commonFrame(const Flow &Way);
+
+class Placer {
+public:
+  /// All the graph's matches: an expression is wrapped only if it has the same
+  /// role every time that it runs.
+  Placer(const Graph &G, llvm::ArrayRef<Match> All);
+
+  std::variant<Wraps, Finding> place(const Match &M) const;
+
+private:
+  /// An expression that an operand is made from: first the operand itself, then
+  /// the argument of each call around it.
+  struct Stop {
+    const Frame *In;
+    const Node *Call, *Written;
+    const Value *Passed;
+    Layout Axes;
+    /// The callee's view of it; null for the operand itself.
+    const Value *Argument;
+  };
+  struct Chain {
+    std::vector<Stop> Stops;
+    /// Why it goes no further out.
+    std::optional<Finding> End;
+  };
+
+  Chain follow(const Use &U, Role R) const;
+  std::variant<Wrap, Finding> place(const Use &U, Role R, const Value *Owner,
+                                    bool MayCapture) const;
+  std::optional<Finding> objection(const Stop &S, Role R) const;
+
+  const Graph &G;
+  std::map<std::tuple<const Value *, unsigned, Role>, Chain> Chains;
+  /// For an expression and a role, the paths on which it has that role.
+  std::map<std::pair<const Node *, Role>, std::set<unsigned>> PathsInRole;
+  /// The role of each operand of a product that belongs to a match.
+  std::set<std::tuple<const Node *, unsigned, Role>> OperandRoles;
+};
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_REWRITE_PLACEMENT_H

@@ -1,0 +1,166 @@
+#include "Rewrite/Plan.h"
+
+#include "Rewrite/Members.h"
+#include "Rewrite/Names.h"
+#include "Rewrite/Revert.h"
+#include "Rewrite/Spelling.h"
+#include "Rewrite/Unseen.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <fmt/format.h>
+
+using llvm::ArrayRef;
+
+namespace attnquant {
+
+/// A macro can expand one piece of text as two operands, and two helpers can
+/// want two layouts for it.
+static void skipConflicts(ArrayRef<FoundSite *> Sites) {
+  std::map<std::pair<std::string, Range>,
+           std::set<std::pair<Role, std::string>>>
+      Wanted;
+  auto At = [&](const Wrap &W) -> auto & {
+    return Wanted[{W.In->Code->File->path(), W.Bytes}];
+  };
+  for (const FoundSite *S : Sites)
+    for (const Wraps &Run : S->Runs)
+      for (Role R : Roles)
+        if (!Run[R].IsPresent)
+          At(Run[R]).emplace(R, Run[R].Axes.argument());
+  for (FoundSite *S : Sites)
+    if (llvm::any_of(S->Runs.front(),
+                     [&](const Wrap &W) { return At(W).size() > 1; }))
+      S->skip(
+          {FindingKind::CannotWrap, S->Report.Score,
+           "attention is not quantized: one expression is used in two roles "
+           "or two layouts"});
+}
+
+static void addWrap(const Index &All, const Class &Owner, const Wrap &W,
+                    Edits &Out) {
+  const SourceFile &File = *W.In->Code->File;
+  // A template finds the members of a dependent base only through `this`.
+  const Class *Here = All.classOf(*W.In->Code);
+  bool NeedsThis = Here && Here != &Owner && Here->IsTemplate;
+  std::string Layout = W.Axes.argument();
+  Out.surround(File, W.Bytes, (NeedsThis ? "this->" : "") + W.Name + "(",
+               Layout.empty() ? ")" : ", \"" + Layout + "\")");
+  for (unsigned Bracket : W.Captures) {
+    bool IsEmpty =
+        File.tokens({W.In->Code->Bytes.Begin, Bracket}).back().Text == "[";
+    Out.insert(File, Bracket,
+               (IsEmpty ? "this " : ", this ") + CaptureMarker.str());
+  }
+}
+
+namespace {
+
+/// Rewrites each class whole or not at all.
+class ClassRewriter {
+public:
+  ClassRewriter(const Index &All, const PlanOptions &Options)
+      : All(All), Options(Options) {}
+
+  /// Bases must come before the classes that derive from them.
+  void rewrite(const Class &Owner, std::vector<FoundSite *> Sites);
+
+  Edits Accepted;
+
+private:
+  std::optional<Finding> checkFiles(const Class &Owner,
+                                    const Edits &Planned) const;
+
+  const Index &All;
+  const PlanOptions &Options;
+  std::map<const Class *, std::vector<std::string>> Names;
+};
+
+std::optional<Finding> ClassRewriter::checkFiles(const Class &Owner,
+                                                 const Edits &Planned) const {
+  Place Where = Owner.File->place(Owner.Bytes.Begin);
+  if (Planned.touchesExcluded(Options))
+    return Finding{FindingKind::Suppressed, Where,
+                   "left alone because of --exclude"};
+  if (std::optional<std::string> Why = Planned.whyLocked(All.Code, Options))
+    return Finding{FindingKind::NotEditable, Where,
+                   fmt::format("attention in '{}' is not quantized: {}",
+                               Owner.QualifiedName, *Why)};
+  return std::nullopt;
+}
+
+void ClassRewriter::rewrite(const Class &Owner,
+                            std::vector<FoundSite *> Sites) {
+  skipConflicts(Sites);
+  llvm::erase_if(Sites, [](const FoundSite *S) { return S->Runs.empty(); });
+  std::set<std::string> Taken;
+  for (const Class *Base : All.bases(Owner))
+    Taken.insert(Names[Base].begin(), Names[Base].end());
+  Names[&Owner] = nameQuantizers(All, Owner, Sites, std::move(Taken));
+
+  Edits Planned;
+  for (const FoundSite *S : Sites)
+    for (const Wrap &W : S->Runs.front())
+      if (!W.IsPresent)
+        addWrap(All, Owner, W, Planned);
+  std::optional<Finding> Problem =
+      addMembers(All, Owner, Names[&Owner], Planned);
+  if (std::optional<Finding> Locked = checkFiles(Owner, Planned))
+    Problem = Locked;
+  if (!Problem)
+    return Accepted.merge(std::move(Planned));
+  for (FoundSite *S : Sites)
+    if (S->Report.Status == SiteStatus::Rewritten)
+      S->skip(*Problem);
+}
+
+} // namespace
+
+Plan plan(const Program &Code, const PlanOptions &Options) {
+  Index All(Code);
+  if (Options.Revert)
+    return planRevert(All, Options);
+
+  Leads Wanted(All);
+  FoundSites Found = findSites(All, Options, Wanted);
+  addUnseen(All, Exclusions(Code, Options), Found);
+  llvm::stable_sort(Found.Sites, [](const FoundSite &A, const FoundSite &B) {
+    auto Position = [](const FoundSite &S) {
+      const Wrap *First = S.Runs.empty() ? nullptr : &S.Runs.front()[Query];
+      return std::tuple(First ? First->In->place(*First->Call) : S.Report.Score,
+                        S.Report.Score, S.Report.Context);
+    };
+    return Position(A) < Position(B);
+  });
+
+  llvm::MapVector<const Class *, std::vector<FoundSite *>> ByOwner;
+  for (FoundSite &S : Found.Sites)
+    if (S.Owner && !S.Runs.empty())
+      ByOwner[S.Owner].push_back(&S);
+  auto Owners = ByOwner.takeVector();
+  llvm::stable_sort(Owners, [](const auto &A, const auto &B) {
+    return A.first->Bases.size() < B.first->Bases.size();
+  });
+  ClassRewriter Rewriter(All, Options);
+  for (auto &[Owner, Sites] : Owners) {
+    Wanted.addOwner(*Owner);
+    Rewriter.rewrite(*Owner, Sites);
+  }
+
+  Plan Result;
+  std::set<Finding> Findings(Found.Findings.begin(), Found.Findings.end());
+  for (FoundSite &S : Found.Sites) {
+    if (S.Report.Reason && S.Report.Reason->Kind != FindingKind::Suppressed)
+      Findings.insert(*S.Report.Reason);
+    Result.Sites.push_back(std::move(S.Report));
+  }
+  Result.Findings.assign(Findings.begin(), Findings.end());
+  llvm::stable_sort(Result.Findings, [](const Finding &A, const Finding &B) {
+    return A.Where < B.Where;
+  });
+  Result.Files = Rewriter.Accepted.finish(Code);
+  Result.Leads = Wanted.finish();
+  return Result;
+}
+
+} // namespace attnquant

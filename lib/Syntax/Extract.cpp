@@ -1,0 +1,203 @@
+#include "Syntax/Extract.h"
+
+#include "Syntax/Lowering.h"
+
+#include "clang/AST/ASTContext.h"
+#include "clang/AST/DeclFriend.h"
+#include "clang/AST/DeclTemplate.h"
+#include "llvm/ADT/Hashing.h"
+
+using namespace clang;
+
+namespace attnquant {
+namespace {
+
+class Extractor {
+public:
+  Extractor(const ParsedUnit &Unit, Program &Result)
+      : Where(Unit, Result), Result(Result) {}
+
+  void visit(const Decl &D);
+  void addInactive(SourceRange Skipped);
+
+private:
+  void addFunction(const FunctionDecl &D, SourceLocation Begin);
+  void addClass(const CXXRecordDecl &D, SourceLocation Begin);
+  void addMembers(const CXXRecordDecl &D, Class &C);
+  void addMemberDefaults(const CXXRecordDecl &D, const ClassId &Id);
+  bool isAtFileScope(const CXXRecordDecl &D, const FileRef &File);
+  void finish(Function F);
+
+  Locator Where;
+  Program &Result;
+};
+
+void Extractor::visit(const Decl &D) {
+  if (D.isImplicit() || !Where.file(D.getLocation()))
+    return;
+  const Decl *Written = &D;
+  if (const auto *Friend = dyn_cast<FriendDecl>(Written))
+    Written = Friend->getFriendDecl();
+  if (const auto *Template = dyn_cast_or_null<TemplateDecl>(Written))
+    Written = Template->getTemplatedDecl();
+  if (!Written)
+    return;
+
+  if (const auto *F = dyn_cast<FunctionDecl>(Written)) {
+    if (!F->doesThisDeclarationHaveABody() || F->isTemplateInstantiation())
+      return;
+    addFunction(*F, D.getBeginLoc());
+  } else if (const auto *Record = dyn_cast<CXXRecordDecl>(Written)) {
+    if (writtenDefinition(Record) != Record || Record->isLambda())
+      return;
+    addClass(*Record, D.getBeginLoc());
+  } else if (const auto *Variable = dyn_cast<VarDecl>(Written)) {
+    // A lambda outside any function is a free function by another spelling.
+    const CXXRecordDecl *Closure = recordOf(Variable->getType());
+    if (Closure && Closure->isLambda() && !Closure->isLocalClass())
+      addFunction(*Closure->getLambdaCallOperator(), D.getBeginLoc());
+  }
+  if (const auto *Scope = dyn_cast<DeclContext>(Written))
+    for (const Decl *Inner : Scope->noload_decls())
+      visit(*Inner);
+}
+
+void Extractor::finish(Function F) {
+  F.forEachNode([&](const Node &N) {
+    F.Fingerprint = llvm::hash_combine(F.Fingerprint, N.Kind, N.Offset, N.Name);
+  });
+  Result.add(std::move(F));
+}
+
+void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
+  std::shared_ptr<const Declaration> Decl = Where.declaration(D);
+  const Stmt *Body = D.getBody();
+  if (!Decl || !Body || D.isDefaulted() || !Where.file(Body->getBeginLoc()))
+    return;
+  Function F;
+  F.Decl = *Decl;
+  F.File = Where.file(Body->getBeginLoc());
+  F.Bytes = Where.extent({Begin, Body->getEndLoc()});
+  F.IsConstructor = isa<CXXConstructorDecl>(D);
+  F.IsShared = D.isExternallyVisible();
+  if (const auto *Method = dyn_cast<CXXMethodDecl>(&D);
+      Method && Method->isInstance() && !Method->getParent()->isLambda())
+    F.Class = Where.classId(*Method->getParent());
+  Where.noteSuppression({Begin, Body->getBeginLoc()},
+                        {Begin, Body->getEndLoc()});
+
+  if (const auto *Try = dyn_cast<CXXTryStmt>(Body))
+    Body = Try->getTryBlock();
+  if (const auto *Block = dyn_cast<CompoundStmt>(Body)) {
+    bool Returns = isa_and_present<ReturnStmt>(Block->body_back());
+    F.OpeningBrace = Where.exactOffset(Block->getLBracLoc(), *F.File);
+    F.LastStatement = Where.exactOffset(
+        Returns ? Block->body_back()->getBeginLoc() : Block->getRBracLoc(),
+        *F.File);
+  }
+  Lowering(Where, F).lowerFunction(D);
+  finish(std::move(F));
+}
+
+/// Whether an include in the class's file would land outside every scope.
+bool Extractor::isAtFileScope(const CXXRecordDecl &D, const FileRef &File) {
+  for (const DeclContext *Scope = D.getLexicalParent();
+       !Scope->isTranslationUnit(); Scope = Scope->getLexicalParent())
+    if (Where.file(cast<Decl>(Scope)->getLocation()) != File)
+      return false;
+  return true;
+}
+
+void Extractor::addMembers(const CXXRecordDecl &D, Class &C) {
+  C.EndsPublic = !D.isClass();
+  for (const Decl *Member : D.decls()) {
+    if (Member->isImplicit())
+      continue;
+    if (isa<AccessSpecDecl>(Member)) {
+      C.EndsPublic = Member->getAccess() == AS_public;
+      continue;
+    }
+    if (auto Offset = Where.exactOffset(Member->getBeginLoc(), *C.File))
+      C.LastMember = Offset;
+    if (const auto *Field = dyn_cast<FieldDecl>(Member);
+        Field && isQuantizer(recordOf(Field->getType())))
+      C.Quantizers.insert(Field->getNameAsString());
+
+    const auto *Method =
+        dyn_cast_or_null<CXXMethodDecl>(Member->getAsFunction());
+    if (!Method || Method->isPureVirtual() || Method->isDeleted() ||
+        Method->isDefaulted() || Method->getMostRecentDecl()->isDefaulted() ||
+        isa<CXXDestructorDecl>(Method))
+      continue;
+    std::shared_ptr<const Declaration> Decl = Where.declaration(*Method);
+    if (!Decl)
+      continue;
+    C.Methods.push_back(*Decl);
+    if (Decl->Name == "reset" && Method->param_empty() && Method->isInstance())
+      C.Reset = *Decl;
+    if (Method->isCopyAssignmentOperator() ||
+        Method->isMoveAssignmentOperator())
+      C.Assignments.push_back(*Decl);
+  }
+}
+
+void Extractor::addMemberDefaults(const CXXRecordDecl &D, const ClassId &Id) {
+  const Class &C = Result.Classes[Id];
+  Function F;
+  F.Decl = {{"defaults of " + C.QualifiedName, Id.first}, C.Name, C.Name};
+  F.File = C.File;
+  F.Bytes = {Id.second, Id.second};
+  F.Class = Id;
+  F.IsConstructor = true;
+  Lowering(Where, F).lowerMemberDefaults(D);
+  if (!F.Body.Children.empty())
+    finish(std::move(F));
+}
+
+void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
+  std::optional<ClassId> Id = Where.classId(D);
+  if (!Id)
+    return;
+  Class &C = Result.Classes[*Id] = {};
+  C.Name = D.getNameAsString();
+  PrintingPolicy Policy = Where.context().getPrintingPolicy();
+  Policy.SuppressUnwrittenScope = true;
+  llvm::raw_string_ostream Name(C.QualifiedName);
+  D.printQualifiedName(Name, Policy);
+  C.File = Where.file(D.getLocation());
+  C.Bytes = Where.extent({Begin, D.getEndLoc()});
+  if (isAtFileScope(D, C.File))
+    C.ClosingBrace = Where.exactOffset(D.getBraceRange().getEnd(), *C.File);
+  C.IsModule = derivesFrom(D, "torch::nn::Module");
+  C.IsCloneable = derivesFrom(D, "torch::nn::Cloneable");
+  C.IsTemplate = D.isDependentContext();
+  for (const CXXRecordDecl *Base : allBases(D))
+    if (!Base)
+      C.HasUnknownBase = true;
+    else if (std::optional<ClassId> BaseId = Where.classId(*Base))
+      C.Bases.push_back(*BaseId);
+  Where.noteSuppression({Begin, D.getBraceRange().getBegin()},
+                        {Begin, D.getEndLoc()});
+  addMembers(D, C);
+  addMemberDefaults(D, *Id);
+}
+
+void Extractor::addInactive(SourceRange Skipped) {
+  if (FileRef File = Where.file(Skipped.getBegin()))
+    Result.Inactive[File->path()].insert(
+        {Where.offset(Skipped.getBegin()), Where.offset(Skipped.getEnd())});
+}
+
+} // namespace
+
+Program extract(const ParsedUnit &Unit) {
+  Program Result;
+  Extractor Walk(Unit, Result);
+  for (const Decl *D : Unit.TopLevel)
+    Walk.visit(*D);
+  for (SourceRange Skipped : Unit.InactiveRanges)
+    Walk.addInactive(Skipped);
+  return Result;
+}
+
+} // namespace attnquant

@@ -1,0 +1,230 @@
+#include "Syntax/Lowering.h"
+
+#include "clang/AST/ASTContext.h"
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace clang;
+
+namespace attnquant {
+
+/// The ATen function behind an operator on tensors.
+static StringRef tensorOperation(StringRef Spelling) {
+  return llvm::StringSwitch<StringRef>(Spelling)
+      .Case("+", "add")
+      .Case("-", "sub")
+      .Case("*", "mul")
+      .Case("/", "div")
+      .Case("+=", "add_")
+      .Case("-=", "sub_")
+      .Case("*=", "mul_")
+      .Case("/=", "div_")
+      .Default("eq");
+}
+
+Node Lowering::lowerOperator(StringRef Spelling,
+                             ArrayRef<const Expr *> Operands) {
+  Node N = named(make(Node::Operator), Spelling.str());
+  for (const Expr *Operand : Operands)
+    N.Children.push_back(lower(Operand));
+  Node &First = N.Children.front();
+  if (Operands.size() == 1 && llvm::is_contained({"*", "&", "->"}, Spelling)) {
+    First.Bytes = {};
+    return std::move(First);
+  }
+  if (Spelling == "=") {
+    N.Kind = Node::Assign;
+  } else if (Spelling == ",") {
+    N.Kind = Node::Block;
+  } else if (Spelling == "[]" && First.Type == Node::Tensor) {
+    N.Children.insert(N.Children.begin() + 1, make(Node::Integer));
+    N.Kind = Node::Library;
+    N.Name = "select";
+  } else if (Spelling == "[]") {
+    N.Kind = Node::Element;
+  } else if (Spelling != "!" &&
+             llvm::any_of(N.Children, std::mem_fn(&Node::mayBeTensor))) {
+    N.Kind = Node::Library;
+    N.Name = tensorOperation(Spelling);
+  } else if (llvm::is_contained({"++", "--", "+=", "-=", "*=", "/=", "%=", "|=",
+                                 "&=", "^=", "<<=", ">>="},
+                                Spelling)) {
+    Node Target = First.Kind == Node::Variable || First.Kind == Node::Field
+                      ? First
+                      : Node();
+    return make(Node::Assign, std::move(Target), std::move(N));
+  }
+  return N;
+}
+
+Node Lowering::withArguments(Node N, const CallShape &Shape) {
+  for (auto [Index, Argument] : llvm::enumerate(Shape.Arguments)) {
+    Node &Lowered = N.Children.emplace_back(lower(Argument));
+    if (!Shape.Callee || Index >= Shape.Callee->getNumParams())
+      continue;
+    // The pattern, since `T &&` also takes a temporary.
+    const FunctionDecl *Pattern =
+        Shape.Callee->getTemplateInstantiationPattern();
+    const FunctionDecl *Written =
+        Pattern && Index < Pattern->getNumParams() ? Pattern : Shape.Callee;
+    QualType Type = Written->getParamDecl(Index)->getType();
+    Lowered.Mutable =
+        (Type->isLValueReferenceType() || Type->isPointerType()) &&
+        !Type->getPointeeType().isConstQualified();
+  }
+  return N;
+}
+
+static std::optional<int64_t> templateIndex(const CallExpr &E) {
+  const Expr *Callee = E.getCallee()->IgnoreParenImpCasts();
+  ArrayRef<TemplateArgumentLoc> Arguments;
+  if (const auto *Name = dyn_cast<DeclRefExpr>(Callee))
+    Arguments = Name->template_arguments();
+  else if (const auto *Overloads = dyn_cast<OverloadExpr>(Callee))
+    Arguments = Overloads->template_arguments();
+  if (Arguments.empty() ||
+      Arguments[0].getArgument().getKind() != TemplateArgument::Expression)
+    return std::nullopt;
+  const auto *Index = dyn_cast<IntegerLiteral>(
+      Arguments[0].getSourceExpression()->IgnoreParenImpCasts());
+  return Index ? Index->getValue().trySExtValue() : std::nullopt;
+}
+
+/// Containers, tuples, optionals and pointers hand values on unchanged.
+std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
+                                                const CallShape &Shape) {
+  auto IsOneOf = [&](std::initializer_list<StringRef> Names) {
+    return llvm::is_contained(Names, Shape.Name);
+  };
+  size_t Count = Shape.Arguments.size();
+  if (!Shape.Receiver) {
+    if (IsOneOf({"make_tuple", "make_pair", "tie", "forward_as_tuple"}))
+      return withArguments(make(Node::Tuple), Shape);
+    if (Count == 1 && IsOneOf({"move", "forward", "ref", "cref", "as_const",
+                               "make_optional"}))
+      return lower(Shape.Arguments[0]);
+    if (Count == 1 && IsOneOf({"get"})) {
+      std::optional<int64_t> Index = templateIndex(E);
+      return make(Node::Element, lower(Shape.Arguments[0]),
+                  Index ? numbered(make(Node::Integer), *Index) : Node());
+    }
+    return std::nullopt;
+  }
+  if (Count == 0 && (IsOneOf({"value", "get", "ptr", "vec"}) ||
+                     isa_and_present<CXXConversionDecl>(Shape.Callee)))
+    return lower(Shape.Receiver);
+  if (Count == 0 && IsOneOf({"front", "back"}))
+    return make(Node::Element, lower(Shape.Receiver),
+                numbered(make(Node::Integer), Shape.Name == "back" ? -1 : 0));
+  if (Count == 1 && IsOneOf({"at"}))
+    return withArguments(make(Node::Element, lower(Shape.Receiver)), Shape);
+  if (Count == 1 && IsOneOf({"push_back", "emplace_back"}))
+    return withArguments(make(Node::Append, lower(Shape.Receiver)), Shape);
+  return std::nullopt;
+}
+
+Node Lowering::lowerCall(const CallExpr &E) {
+  const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&E);
+  if (Operator && Operator->getOperator() != OO_Call) {
+    const FunctionDecl *Callee = E.getDirectCallee();
+    if (!Callee || Operator->isAssignmentOp() || !Where.declaration(*Callee))
+      return lowerOperator(getOperatorSpelling(Operator->getOperator()),
+                           ArrayRef(E.getArgs(), E.getNumArgs()));
+  }
+
+  CallShape Shape = resolveCall(E, Where.context());
+  const FunctionDecl *Callee = Shape.Callee;
+  const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Callee);
+  bool IsCallOperator = Shape.Name == "operator()";
+  auto OnReceiver = [&](Node::Kinds Kind, std::string Name) {
+    Node N = named(make(Kind), std::move(Name));
+    if (Shape.Receiver)
+      N.Children.push_back(lower(Shape.Receiver));
+    return withArguments(std::move(N), Shape);
+  };
+
+  if (Callee && Callee->isNoReturn())
+    return make(Node::Throw);
+  if (IsCallOperator && isQuantizer(Shape.ReceiverClass))
+    return OnReceiver(Node::Quantize, "");
+
+  bool IsLocalLambda = Method && Method->getParent()->isLambda() &&
+                       Method->getParent()->isLocalClass();
+  if (auto Decl =
+          Callee && !IsLocalLambda ? Where.declaration(*Callee) : nullptr) {
+    bool HasObject =
+        Method && Method->isInstance() && !Method->getParent()->isLambda();
+    Node N = named(make(Node::Call, !HasObject       ? Node()
+                                    : Shape.Receiver ? lower(Shape.Receiver)
+                                                     : make(Node::This)),
+                   Decl->Name);
+    N.Callee = std::move(Decl);
+    return withArguments(std::move(N), Shape);
+  }
+
+  if (IsCallOperator || Shape.Name == "forward") {
+    std::string Layer = layerName(Shape.ReceiverClass);
+    if (Layer.empty() && Method)
+      Layer = layerName(Method->getParent());
+    if (!Layer.empty())
+      return withArguments(named(make(Node::Library), Layer), Shape);
+  }
+  if (IsCallOperator)
+    return OnReceiver(Node::Invoke, "");
+
+  // A method that a template leaves open is taken for a tensor's.
+  bool IsLibTorch = Callee ? isInLibTorch(*Callee) : Shape.Receiver != nullptr;
+  if (!Callee || IsLibTorch || rootNamespace(*Callee) == "std") {
+    if (std::optional<Node> N = lowerStandardCall(E, Shape))
+      return std::move(*N);
+    bool IsOnThis = isa_and_present<CXXThisExpr>(
+        Shape.Receiver ? Shape.Receiver->IgnoreParenImpCasts() : nullptr);
+    if (IsOnThis)
+      Shape.Receiver = nullptr;
+    if (Callee || (Shape.Receiver && !IsOnThis) ||
+        StringRef(Shape.Name).starts_with("register_"))
+      return OnReceiver(IsLibTorch ? Node::Library : Node::Unknown, Shape.Name);
+  }
+  return OnReceiver(Node::External, Shape.Name);
+}
+
+Node Lowering::lowerConstruction(const CXXConstructExpr &E) {
+  const CXXConstructorDecl *Constructor = E.getConstructor();
+  const CXXRecordDecl *Class = Constructor->getParent();
+  CallShape Shape;
+  Shape.Callee = Constructor;
+  for (const Expr *Argument : E.arguments())
+    if (!isa<CXXDefaultArgExpr>(Argument))
+      Shape.Arguments.push_back(Argument);
+  size_t Count = Shape.Arguments.size();
+
+  if (Constructor->isCopyOrMoveConstructor())
+    return lower(Shape.Arguments[0]);
+  if (std::string Layer = layerName(objectClass(E.getType())); !Layer.empty()) {
+    if (Count == 1 && Shape.Arguments[0]->getType()->isNullPtrType())
+      return make(Node::Unknown);
+    return withArguments(named(make(Node::Unknown), Layer), Shape);
+  }
+  if (auto Decl = Where.declaration(*Constructor)) {
+    // A submodule is followed through its methods, not its constructor.
+    if (derivesFrom(*Class, "torch::nn::Module") ||
+        !Constructor->isUserProvided())
+      return withArguments(make(Node::Unknown), Shape);
+    Node N = make(Node::Construct, make(Node::Record));
+    N.Callee = std::move(Decl);
+    return withArguments(std::move(N), Shape);
+  }
+  bool IsList = llvm::is_contained({"tuple", "pair"}, Class->getName());
+  if (Class->getName() == "Slice")
+    return withArguments(named(make(Node::Unknown), "Slice"), Shape);
+  if (Count == 0)
+    return make(classify(E.getType()) == Node::Tensor ? Node::None
+                                                      : Node::Tuple);
+  // vector(n) makes n elements; any other single argument is converted.
+  bool IsSized = Class->getName() == "vector" &&
+                 Shape.Arguments[0]->getType()->isIntegerType();
+  if (Count == 1 && !IsSized)
+    return lower(Shape.Arguments[0]);
+  return withArguments(make(IsList ? Node::Tuple : Node::Unknown), Shape);
+}
+
+} // namespace attnquant

@@ -1,0 +1,77 @@
+#include "Syntax/Program.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace attnquant {
+
+static void walk(const Node &N, llvm::function_ref<void(const Node &)> Visit) {
+  Visit(N);
+  for (const Node &Child : N.Children)
+    walk(Child, Visit);
+}
+
+void Function::forEachNode(llvm::function_ref<void(const Node &)> Visit) const {
+  walk(Body, Visit);
+  for (const Lambda &L : Lambdas)
+    walk(L.Body, Visit);
+}
+
+void Program::add(Function F) {
+  auto Key = [](const Function &Of) {
+    return std::tie(Of.File->path(), Of.Bytes, Of.Fingerprint);
+  };
+  // Sorted, so that the order of merging does not show in the results.
+  auto [At, End] = Functions.equal_range(F.Decl.Id);
+  while (At != End && Key(At->second) < Key(F))
+    ++At;
+  if (At != End && Key(At->second) == Key(F))
+    return;
+  FunctionId Id = F.Decl.Id;
+  Functions.emplace_hint(At, std::move(Id), std::move(F));
+}
+
+void Program::merge(Program Other) {
+  for (auto &[Path, File] : Other.Files)
+    if (Files.try_emplace(Path, File).first->second->text() != File->text())
+      Changed.insert(Path);
+  Changed.merge(Other.Changed);
+
+  // Keep one copy of each file's text.
+  for (auto &[Id, F] : Other.Functions) {
+    if (!Changed.contains(F.File->path()))
+      F.File = Files[F.File->path()];
+    add(std::move(F));
+  }
+  for (auto &[Id, C] : Other.Classes) {
+    if (!Changed.contains(Id.first))
+      C.File = Files[Id.first];
+    Classes.try_emplace(Id, std::move(C));
+  }
+  for (auto &[Path, Ranges] : Other.Inactive)
+    Inactive[Path].merge(Ranges);
+  for (auto &[Path, Ranges] : Other.Suppressed)
+    Suppressed[Path].merge(Ranges);
+}
+
+std::vector<const Function *> Program::definitions(const FunctionId &Id) const {
+  std::vector<const Function *> Exact, Namesakes;
+  for (auto At = Functions.lower_bound({Id.Usr, ""});
+       At != Functions.end() && At->first.Usr == Id.Usr; ++At) {
+    const Function &F = At->second;
+    if (At->first == Id)
+      Exact.push_back(&F);
+    // A free function may be declared in more than one place.
+    else if (F.IsShared && F.Decl.Class.empty())
+      Namesakes.push_back(&F);
+  }
+  return Exact.empty() ? Namesakes : Exact;
+}
+
+bool Program::isSuppressed(const SourceFile &File, unsigned Offset) const {
+  auto Found = Suppressed.find(File.path());
+  return Found != Suppressed.end() && llvm::any_of(Found->second, [&](Range R) {
+           return R.contains(Offset);
+         });
+}
+
+} // namespace attnquant

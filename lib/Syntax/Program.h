@@ -1,0 +1,177 @@
+// The users' functions and classes, reduced to what data flow and editing
+// need. It outlives the ASTs, so attention can be followed across translation
+// units.
+
+#ifndef ATTNQUANT_SYNTAX_PROGRAM_H
+#define ATTNQUANT_SYNTAX_PROGRAM_H
+
+#include "Syntax/Source.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace attnquant {
+
+/// Names a function across translation units. The file tells apart the
+/// namesakes of different programs in one compilation database.
+struct FunctionId {
+  std::string Usr;
+  std::string DeclaredIn;
+
+  auto operator<=>(const FunctionId &) const = default;
+};
+
+/// The file and offset of a class's definition.
+using ClassId = std::pair<std::string, unsigned>;
+
+struct Declaration {
+  FunctionId Id;
+  std::string Name;
+  /// A member's class, unqualified.
+  std::string Class;
+  bool IsModuleMethod = false;
+};
+
+/// A statement or an expression. The comments list the children.
+struct Node {
+  enum Kinds : uint8_t {
+    None,
+    Block,   ///< Statements.
+    Declare, ///< The initializer of variable Number.
+    Alias,   ///< What reference Number is bound to.
+    If,      ///< Condition, then, else; also the conditional operator.
+    Switch,  ///< Condition, then a block for each label.
+    Try,     ///< The block, then the handlers.
+    Loop,    ///< The body, with the condition and the step.
+    Return,
+    Break,
+    Continue,
+    Throw,
+    Label,
+    Variable,
+    This,
+    Global,
+    Field,     ///< The object.
+    Element,   ///< The container, the index.
+    Assign,    ///< The target, the value.
+    Append,    ///< The container, the value.
+    Tuple,     ///< The elements of any list, pair or tuple.
+    Record,    ///< A Field with the value as its child, for each member.
+    Integer,   ///< The constant Number.
+    String,    ///< The constant Name.
+    Operator,  ///< The operands of a built-in operator.
+    Library,   ///< A LibTorch function; the receiver comes first.
+    Quantize,  ///< The quantizer, the tensor.
+    Call,      ///< The receiver or None, then a user function's arguments.
+    Construct, ///< Like Call, for a constructor.
+    External,  ///< The arguments of another library's function.
+    Closure,   ///< Lambda Number of the enclosing function.
+    Invoke,    ///< A function object, then its arguments.
+    Unknown,   ///< Whatever it contains.
+  };
+  /// Dependent is a type in a template, which may turn out to be a tensor.
+  enum Types : uint8_t { Other, Scalar, Tensor, Dependent };
+
+  Kinds Kind = None;
+  Types Type = Other;
+  /// Spelled in a macro's definition, not in the function.
+  bool InMacro = false;
+  /// An argument bound to a reference that is not const.
+  bool Mutable = false;
+  /// Where a diagnostic points, in the function's file.
+  unsigned Offset = 0;
+  /// Empty unless the node is exactly this piece of text.
+  Range Bytes = {};
+  int64_t Number = 0;
+  std::string Name = {};
+  /// For a Field that is a quantizer, the class that declares it.
+  std::string Holder = {};
+  std::shared_ptr<const Declaration> Callee = {};
+  std::vector<Node> Children = {};
+
+  bool mayBeTensor() const { return Type == Tensor || Type == Dependent; }
+};
+
+struct Routine {
+  std::vector<unsigned> Parameters;
+  Node Body;
+};
+
+struct Lambda : Routine {
+  /// It can use members as it is written.
+  bool CapturesThis = false;
+  /// The offset of the capture list's bracket, if `this` may be added there.
+  std::optional<unsigned> CaptureEnd;
+};
+
+struct Function : Routine {
+  Declaration Decl;
+  FileRef File;
+  Range Bytes;
+  /// Absent for free functions and static methods.
+  std::optional<ClassId> Class;
+  bool IsConstructor = false;
+  /// Other translation units can call it.
+  bool IsShared = false;
+  /// Parts of it were nested too deeply to be kept.
+  bool IsTruncated = false;
+  /// Where a first and a last statement can go; absent inside a macro.
+  std::optional<unsigned> OpeningBrace, LastStatement;
+  /// Variables are numbered through the function and its lambdas.
+  std::vector<Lambda> Lambdas;
+  /// Differs when macros gave the same text another meaning.
+  size_t Fingerprint = 0;
+
+  void forEachNode(llvm::function_ref<void(const Node &)> Visit) const;
+};
+
+struct Class {
+  std::string Name;
+  std::string QualifiedName;
+  FileRef File;
+  Range Bytes;
+  /// Absent inside a macro, or in a file that is included inside a scope.
+  std::optional<unsigned> ClosingBrace;
+  std::optional<unsigned> LastMember;
+  bool EndsPublic = true;
+  bool IsModule = false;
+  bool IsCloneable = false;
+  /// A template parameter is a base, so it may be Cloneable.
+  bool HasUnknownBase = false;
+  bool IsTemplate = false;
+  /// The users' classes among its direct and indirect bases.
+  std::vector<ClassId> Bases;
+  /// Members of type TensorQuantizer.
+  std::set<std::string> Quantizers;
+  /// Methods that need a definition.
+  std::vector<Declaration> Methods;
+  std::optional<Declaration> Reset;
+  std::vector<Declaration> Assignments;
+};
+
+struct Program {
+  std::map<std::string, FileRef> Files;
+  /// Files that two translation units read with different contents.
+  std::set<std::string> Changed;
+  /// One entry for each meaning that the preprocessor gave a function.
+  std::multimap<FunctionId, Function> Functions;
+  std::map<ClassId, Class> Classes;
+  /// By file: what the preprocessor skipped, and what `attnquant: off` covers.
+  std::map<std::string, std::set<Range>> Inactive, Suppressed;
+
+  void add(Function F);
+  void merge(Program Other);
+
+  std::vector<const Function *> definitions(const FunctionId &Id) const;
+  bool isSuppressed(const SourceFile &File, unsigned Offset) const;
+};
+
+} // namespace attnquant
+
+#endif // ATTNQUANT_SYNTAX_PROGRAM_H

@@ -1,0 +1,232 @@
+#include "Syntax/Resolve.h"
+
+#include "clang/AST/ASTContext.h"
+#include "clang/AST/DeclTemplate.h"
+#include "clang/Sema/HeuristicResolver.h"
+
+using namespace clang;
+
+namespace attnquant {
+
+StringRef rootNamespace(const Decl &D) {
+  StringRef Name;
+  for (const DeclContext *C = D.getDeclContext(); C; C = C->getParent())
+    if (const auto *Namespace = dyn_cast<NamespaceDecl>(C))
+      Name = Namespace->getName();
+  return Name;
+}
+
+bool isInLibTorch(const Decl &D) {
+  return llvm::is_contained({"at", "torch", "c10"}, rootNamespace(D));
+}
+
+static bool isNamed(const CXXRecordDecl *D, StringRef Root, StringRef Name) {
+  return D && D->getName() == Name && rootNamespace(*D) == Root;
+}
+
+bool isQuantizer(const CXXRecordDecl *D) {
+  return isNamed(D, "attnquant", "TensorQuantizer");
+}
+
+std::string layerName(const CXXRecordDecl *D) {
+  if (!D || rootNamespace(*D) != "torch" ||
+      !derivesFrom(*D, "torch::nn::Module"))
+    return "";
+  StringRef Name = D->getName();
+  Name.consume_back("Impl");
+  return ("nn::" + Name).str();
+}
+
+Node::Types classify(QualType Type) {
+  if (Type.isNull())
+    return Node::Other;
+  Type = Type.getNonReferenceType();
+  const CXXRecordDecl *Record = recordOf(Type);
+  if (isNamed(Record, "at", "Tensor"))
+    return Node::Tensor;
+  if (!Record && !Type->isPointerType() &&
+      (Type->isDependentType() || Type->isUndeducedType()))
+    return Node::Dependent;
+  if (Type->isArithmeticType() || Type->isEnumeralType() ||
+      isNamed(Record, "c10", "Scalar"))
+    return Node::Scalar;
+  return Node::Other;
+}
+
+const CXXRecordDecl *writtenDefinition(const CXXRecordDecl *D) {
+  if (!D)
+    return nullptr;
+  const CXXRecordDecl *Pattern = D->getTemplateInstantiationPattern();
+  return (Pattern ? Pattern : D)->getDefinition();
+}
+
+const CXXRecordDecl *recordOf(QualType Type) {
+  if (Type.isNull())
+    return nullptr;
+  if (const CXXRecordDecl *Record = Type->getAsCXXRecordDecl())
+    return Record;
+  if (const auto *Named = Type->getAs<TemplateSpecializationType>())
+    if (const auto *Template = dyn_cast_or_null<ClassTemplateDecl>(
+            Named->getTemplateName().getAsTemplateDecl()))
+      return Template->getTemplatedDecl();
+  return nullptr;
+}
+
+std::vector<const CXXRecordDecl *> allBases(const CXXRecordDecl &D) {
+  std::vector<const CXXRecordDecl *> Bases;
+  auto AddBasesOf = [&](const CXXRecordDecl *Derived) {
+    if (!Derived || !Derived->hasDefinition())
+      return;
+    for (const CXXBaseSpecifier &Base : Derived->getDefinition()->bases())
+      if (const CXXRecordDecl *Record = recordOf(Base.getType());
+          Record != &D && !llvm::is_contained(Bases, Record))
+        Bases.push_back(Record);
+  };
+  AddBasesOf(&D);
+  for (size_t I = 0; I < Bases.size(); ++I)
+    AddBasesOf(Bases[I]);
+  return Bases;
+}
+
+bool derivesFrom(const CXXRecordDecl &D, StringRef QualifiedName) {
+  return llvm::any_of(allBases(D), [&](const CXXRecordDecl *Base) {
+    return Base && QualifiedName.ends_with(Base->getName()) &&
+           Base->getQualifiedNameAsString() == QualifiedName;
+  });
+}
+
+const CXXRecordDecl *objectClass(QualType Type) {
+  if (Type.isNull())
+    return nullptr;
+  Type = Type.getNonReferenceType();
+  const CXXRecordDecl *Record =
+      recordOf(Type->isPointerType() ? Type->getPointeeType() : Type);
+  if (!Record || isQuantizer(Record))
+    return Record;
+  std::vector<const CXXRecordDecl *> Candidates = allBases(*Record);
+  Candidates.push_back(Record);
+  for (const CXXRecordDecl *Candidate : Candidates) {
+    const auto *Holder =
+        dyn_cast_or_null<ClassTemplateSpecializationDecl>(Candidate);
+    if (isNamed(Holder, "torch", "ModuleHolder") ||
+        isNamed(Holder, "std", "shared_ptr") ||
+        isNamed(Holder, "std", "unique_ptr"))
+      return recordOf(Holder->getTemplateArgs()[0].getAsType());
+  }
+  return Record;
+}
+
+/// Stands in for overload resolution, which a template postpones.
+template <typename Decls>
+static const FunctionDecl *chooseByArity(const Decls &Candidates,
+                                         size_t Count) {
+  for (const NamedDecl *Candidate : Candidates) {
+    const FunctionDecl *F = Candidate->getUnderlyingDecl()->getAsFunction();
+    if (F && F->getMinRequiredArguments() <= Count &&
+        (Count <= F->getNumParams() || F->isTemplated()))
+      return F;
+  }
+  return nullptr;
+}
+
+static const FunctionDecl *findMethod(const CXXRecordDecl &Class,
+                                      DeclarationName Name, size_t Count) {
+  std::vector<const CXXRecordDecl *> Scopes = allBases(Class);
+  Scopes.insert(Scopes.begin(), &Class);
+  for (const CXXRecordDecl *Scope : Scopes)
+    if (Scope && Scope->hasDefinition())
+      if (auto *F = chooseByArity(Scope->getDefinition()->lookup(Name), Count))
+        return F;
+  return nullptr;
+}
+
+/// The member that `this->name` means in a template with a dependent base.
+static const ValueDecl *dependentField(const Expr &E, ASTContext &Context) {
+  if (const auto *Member = dyn_cast<CXXDependentScopeMemberExpr>(&E))
+    for (const NamedDecl *D :
+         HeuristicResolver(Context).resolveMemberExpr(Member))
+      if (const auto *Field = dyn_cast<FieldDecl>(D))
+        return Field;
+  return nullptr;
+}
+
+static void setReceiver(CallShape &Shape, const Expr &Receiver,
+                        ASTContext &Context) {
+  const Expr *Written = Receiver.IgnoreParenImpCasts();
+  const ValueDecl *Field = dependentField(*Written, Context);
+  Shape.Receiver = &Receiver;
+  Shape.ReceiverClass =
+      objectClass(Field ? Field->getType() : Written->getType());
+}
+
+/// Fills in the callee's name and receiver, and the callee where it is known.
+static void resolveCallee(CallShape &Shape, const Expr &Callee,
+                          ASTContext &Context) {
+  size_t Count = Shape.Arguments.size();
+  HeuristicResolver Resolver(Context);
+  const auto *Member = dyn_cast<MemberExpr>(&Callee);
+  const auto *Named = dyn_cast<DeclRefExpr>(&Callee);
+  const auto *Dependent = dyn_cast<CXXDependentScopeMemberExpr>(&Callee);
+  if (Member && isa<FunctionDecl>(Member->getMemberDecl())) {
+    Shape.Callee = cast<FunctionDecl>(Member->getMemberDecl());
+    setReceiver(Shape, *Member->getBase(), Context);
+  } else if (Named && isa<FunctionDecl>(Named->getDecl())) {
+    Shape.Callee = cast<FunctionDecl>(Named->getDecl());
+  } else if (const auto *Overloads = dyn_cast<OverloadExpr>(&Callee)) {
+    Shape.Name = Overloads->getName().getAsString();
+    Shape.Callee = chooseByArity(Overloads->decls(), Count);
+    const auto *Method = dyn_cast<UnresolvedMemberExpr>(Overloads);
+    if (Method && !Method->isImplicitAccess())
+      setReceiver(Shape, *Method->getBase(), Context);
+  } else if (Dependent && !dependentField(Callee, Context)) {
+    Shape.Name = Dependent->getMember().getAsString();
+    Shape.Callee = chooseByArity(Resolver.resolveMemberExpr(Dependent), Count);
+    if (!Dependent->isImplicitAccess())
+      setReceiver(Shape, *Dependent->getBase(), Context);
+  } else if (const auto *Scoped =
+                 dyn_cast<DependentScopeDeclRefExpr>(&Callee)) {
+    Shape.Name = Scoped->getDeclName().getAsString();
+    Shape.Callee = chooseByArity(Resolver.resolveDeclRefExpr(Scoped), Count);
+  } else {
+    Shape.Name = "operator()";
+    setReceiver(Shape, Callee, Context);
+  }
+}
+
+CallShape resolveCall(const CallExpr &Call, ASTContext &Context) {
+  CallShape Shape;
+  for (const Expr *Argument : Call.arguments())
+    if (!isa<CXXDefaultArgExpr>(Argument))
+      Shape.Arguments.push_back(Argument);
+
+  const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Call.getDirectCallee());
+  if (Method && isa<CXXOperatorCallExpr>(Call)) {
+    Shape.Callee = Method;
+    setReceiver(Shape, *Shape.Arguments.front(), Context);
+    Shape.Arguments.erase(Shape.Arguments.begin());
+  } else {
+    resolveCallee(Shape, *Call.getCallee()->IgnoreParenImpCasts(), Context);
+  }
+  if (Shape.Callee)
+    Shape.Name = Shape.Callee->getNameAsString();
+
+  // Calling a module holder calls its module's forward.
+  if (Shape.Name == "operator()" && Shape.ReceiverClass &&
+      (!Shape.Callee || isInLibTorch(*Shape.Callee))) {
+    size_t Count = Shape.Arguments.size();
+    const FunctionDecl *Own =
+        findMethod(*Shape.ReceiverClass,
+                   Context.DeclarationNames.getCXXOperatorName(OO_Call), Count);
+    if (const FunctionDecl *Forward = findMethod(
+            *Shape.ReceiverClass, &Context.Idents.get("forward"), Count);
+        Forward && (Shape.Callee || !Own)) {
+      Shape.Callee = Forward;
+      Shape.Name = "forward";
+    } else if (Own) {
+      Shape.Callee = Own;
+    }
+  }
+  return Shape;
+}
+
+} // namespace attnquant
