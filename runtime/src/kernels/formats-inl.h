@@ -34,6 +34,17 @@ HWY_INLINE Floats max_or_second(Floats a, Floats b) {
 }
 #endif
 
+/// Ties go to even. Beyond every integer grid, the result only stays beyond.
+HWY_INLINE Floats round_to_integer(Floats v) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  return hn::Round(v);
+#else
+  // Highway's emulation drops the sign of a zero.
+  const Floats anchor = splat(0x1p23f);
+  return hn::CopySignToAbs(hn::Sub(hn::Add(hn::Abs(v), anchor), anchor), v);
+#endif
+}
+
 /// The scales of one vector of values.
 struct Entry {
   Floats to_grid;
@@ -62,10 +73,10 @@ struct Rounder {
   template <Rounding kRounding>
   HWY_INLINE Floats apply(Floats x, const Entry& e) const {
     if constexpr (kRounding == Rounding::kInteger) {
-      const Floats q = hn::Round(hn::Mul(x, e.to_grid));
+      const Floats q = round_to_integer(hn::Mul(x, e.to_grid));
       return hn::Div(max_or_second(lo, min_or_second(hi, q)), e.from_grid);
     } else if constexpr (kRounding == Rounding::kAffine) {
-      const Floats q = hn::Add(hn::Round(hn::Mul(x, e.to_grid)), e.zero_point);
+      const Floats q = hn::Add(round_to_integer(hn::Mul(x, e.to_grid)), e.zero_point);
       const Floats clamped = min_or_second(max_or_second(q, lo), hi);
       return hn::Mul(hn::Sub(clamped, e.zero_point), e.from_grid);
     } else {

@@ -428,9 +428,5 @@ void hadamard(const Tile& tile) {
   HWY_DYNAMIC_DISPATCH(hadamard)(tile);
 }
 
-int64_t available_targets() {
-  return hwy::SupportedTargets() & HWY_TARGETS;
-}
-
 } // namespace attnquant::detail::kernels
 #endif

@@ -84,7 +84,4 @@ inline constexpr int64_t kMaxHadamardSize = 1024;
 /// Transforms each row, whose length is a power of two.
 void hadamard(const Tile& tile);
 
-/// The Highway targets that were compiled and that this processor can run.
-int64_t available_targets();
-
 } // namespace attnquant::detail::kernels

@@ -17,8 +17,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// writes the output and the others work there in place.
 class Pipeline {
  public:
-  Pipeline(const at::Tensor& x, Backend backend) : input_(x), value_(&x) {
-    is_fused_ = backend == Backend::kFastest && fused::supports(x);
+  explicit Pipeline(const at::Tensor& x)
+      : input_(x), value_(&x), is_fused_(fused::supports(x)) {
     if (is_fused_) {
       output_ = fused::empty_like(x);
     }
@@ -200,7 +200,6 @@ struct Call {
   int64_t head_axes;
   const Config& cfg;
   const Parameters& parameters;
-  Backend backend;
 };
 
 /// Everything between the rotations. Sets `unclipped`, unless it is null.
@@ -241,7 +240,7 @@ struct StraightThrough : torch::autograd::Function<StraightThrough> {
 
   static at::Tensor forward(
       Context* context, const at::Tensor& x, const Call* call) {
-    Pipeline pipeline(x, call->backend);
+    Pipeline pipeline(x);
     at::Tensor unclipped;
     round_with_bias(
         pipeline, x, *call, call->cfg.pass_through_bwd ? nullptr : &unclipped);
@@ -285,16 +284,15 @@ at::Tensor fake_quantize(
     const at::Tensor& x,
     int64_t head_axes,
     const Config& cfg,
-    const Parameters& parameters,
-    Backend backend) {
-  const Call call{head_axes, cfg, parameters, backend};
+    const Parameters& parameters) {
+  const Call call{head_axes, cfg, parameters};
   const bool rotates_back = cfg.rotate && cfg.rotate->rotate_back;
   if (needs_gradient(x)) {
     const at::Tensor y =
         StraightThrough::apply(cfg.rotate ? rotate(x, *cfg.rotate) : x, &call);
     return rotates_back ? rotate(y, *cfg.rotate) : y;
   }
-  Pipeline pipeline(x, backend);
+  Pipeline pipeline(x);
   if (cfg.rotate) {
     pipeline.rotate(*cfg.rotate);
   }
@@ -310,7 +308,7 @@ at::Tensor rotate(const at::Tensor& x, const Rotation& rotation) {
     return Rotate::apply(
         x, Groups::of_rotation(rotation, x.sizes()).extents.back());
   }
-  Pipeline pipeline(x, Backend::kFastest);
+  Pipeline pipeline(x);
   pipeline.rotate(rotation);
   return pipeline.take_result();
 }

@@ -7,14 +7,11 @@
 
 namespace attnquant::detail {
 
-enum class Backend { kFastest, kReference };
-
 at::Tensor fake_quantize(
     const at::Tensor& x,
     int64_t head_axes,
     const Config& cfg,
-    const Parameters& parameters,
-    Backend backend = Backend::kFastest);
+    const Parameters& parameters);
 
 at::Tensor rotate(const at::Tensor& x, const Rotation& rotation);
 

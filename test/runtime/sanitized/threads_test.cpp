@@ -1,0 +1,109 @@
+// Built with the runtime's sources under ThreadSanitizer, where there is one.
+#include <attnquant/attnquant.h>
+
+#include <gtest/gtest.h>
+#include <torch/nn/module.h>
+
+#include <thread>
+
+namespace attnquant::test {
+namespace {
+
+constexpr int kThreads = 8;
+
+struct Layer : torch::nn::Module {
+  TensorQuantizer quantizer{*this, "k_bmm_quantizer"};
+};
+
+Recipe recipe_with(const std::string& cfg) {
+  return Recipe::parse("quant_cfg: [{regex: k, cfg: " + cfg + "}]");
+}
+
+void in_threads(const std::function<void(int)>& work) {
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back(work, i);
+  }
+}
+
+class Threads : public testing::Test {
+ protected:
+  Threads() {
+    at::manual_seed(0);
+    for (int i = 0; i < 4 * kThreads; ++i) {
+      batches.push_back(at::randn({1, 2, 8, 32}) * (1 + i));
+    }
+  }
+
+  void feed(const Layer& layer, int thread) const {
+    const TokenMask mask(at::arange(8) != thread);
+    for (size_t i = thread; i < batches.size(); i += kThreads) {
+      layer.quantizer(batches[i]);
+    }
+  }
+
+  std::vector<at::Tensor> batches;
+};
+
+TEST_F(Threads, MaxAndMinMaxGiveTheSerialResult) {
+  for (const char* cfg :
+       {"{num_bits: e4m3}", "{axis: [1, 3]}", "{qscheme: affine, axis: 1}"}) {
+    Layer serial;
+    quantize(serial, recipe_with(cfg), [&] {
+      for (int thread = 0; thread < kThreads; ++thread) {
+        feed(serial, thread);
+      }
+    });
+    Layer shared;
+    quantize(shared, recipe_with(cfg), [&] {
+      in_threads([&](int thread) { feed(shared, thread); });
+    });
+    in_threads([&](int thread) {
+      const at::Tensor& x = batches[thread + 3 * kThreads];
+      EXPECT_TRUE(shared.quantizer(x).equal(serial.quantizer(x))) << cfg;
+    });
+  }
+}
+
+TEST_F(Threads, EveryObserverTakesThreads) {
+  for (const char* cfg :
+       {"{calibrator: percentile}",
+        "{calibrator: {method: mse_search, step_size: 1}}",
+        "{calibrator: moving_average, bias: {-2: null}, rotate: true}"}) {
+    Layer layer;
+    quantize(layer, recipe_with(cfg), [&] {
+      in_threads([&](int thread) { feed(layer, thread); });
+    });
+    const at::Tensor amax = layer.quantizer.amax();
+    EXPECT_GT(amax.item<float>(), 1);
+    in_threads([&](int thread) { layer.quantizer(batches[thread] * 1000); });
+    EXPECT_TRUE(layer.quantizer.amax().equal(amax)) << cfg;
+  }
+}
+
+TEST_F(Threads, UnfrozenObserversLoseNoUpdate) {
+  Layer layer;
+  quantize(layer, recipe_with("{num_bits: 8}"), [&] { feed(layer, 0); });
+  unfreeze_observers(layer);
+  in_threads([&](int thread) {
+    layer.quantizer(at::full({2, 16}, 1000.0 + thread));
+    summary(layer);
+  });
+  freeze_observers(layer);
+  EXPECT_EQ(layer.quantizer.amax().item<float>(), 1007);
+}
+
+TEST_F(Threads, EachThreadCalibratesItsOwnModel) {
+  in_threads([&](int thread) {
+    Collector collector;
+    const Layer layer;
+    quantize(collector, Recipe::preset("fp8_kv"), [&] {
+      layer.quantizer(batches[thread]);
+    });
+    EXPECT_EQ(named_quantizers(collector).size(), 1);
+    EXPECT_TRUE(layer.quantizer.amax().equal(batches[thread].abs().max()));
+  });
+}
+
+} // namespace
+} // namespace attnquant::test
