@@ -1,0 +1,65 @@
+"""GPT-2 in NumPy and float64: the oracle for the example's C++ model and its quantizers."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import load_file
+
+
+def log_softmax(x):
+    x = x - x.max(-1, keepdims=True)
+    return x - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+class Reference:
+    def __init__(self, folder):
+        self.config = json.loads((folder / "config.json").read_text())
+        weights = load_file(folder / "model.safetensors")
+        self.weights = {name: values.astype(np.float64) for name, values in weights.items()}
+
+    def linear(self, name, x):
+        return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def norm(self, name, x):
+        variance = x.var(-1, keepdims=True) + self.config["layer_norm_epsilon"]
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(variance)
+        return x * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def attention(self, name, x, quantizer):
+        heads = self.linear(f"{name}.c_attn", x).reshape(len(x), 3, self.config["n_head"], -1)
+        q, k, v = (
+            quantizer(f"transformer.{name}.{role}_bmm_quantizer", operand)
+            for role, operand in zip("qkv", heads.transpose(1, 2, 0, 3), strict=True)
+        )
+        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
+        weights = np.exp(log_softmax(np.where(np.tri(len(x)), scores, -np.inf)))
+        return self.linear(f"{name}.c_proj", (weights @ v).swapaxes(0, 1).reshape(x.shape))
+
+    def logits(self, tokens, quantizer=lambda name, x: x):
+        """`quantizer(name, x)` stands in for each quantizer, on [head, token, channel]."""
+        x = self.weights["wte.weight"][tokens] + self.weights["wpe.weight"][: len(tokens)]
+        for block in (f"h.{i}" for i in range(self.config["n_layer"])):
+            x = x + self.attention(f"{block}.attn", self.norm(f"{block}.ln_1", x), quantizer)
+            h = self.linear(f"{block}.mlp.c_fc", self.norm(f"{block}.ln_2", x))
+            h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
+            x = x + self.linear(f"{block}.mlp.c_proj", h)
+        return self.norm("ln_f", x) @ self.weights["wte.weight"].T
+
+    def perplexity(self, windows):
+        losses = [-log_softmax(self.logits(w))[np.arange(len(w) - 1), w[1:]] for w in windows]
+        return np.exp(np.concatenate(losses).mean())
+
+    def logit_error(self, windows, quantizer):
+        errors = [self.logits(w, quantizer) - self.logits(w) for w in windows]
+        return np.sqrt((np.concatenate(errors) ** 2).mean())
+
+    def amax(self, windows):
+        largest = {}
+
+        def observe(name, x):
+            largest[name] = max(largest.get(name, 0), np.abs(x).max())
+            return x
+
+        for window in windows:
+            self.logits(window, observe)
+        return largest
