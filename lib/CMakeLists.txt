@@ -14,7 +14,7 @@ add_custom_command(OUTPUT RuntimeHeaders.inc
   DEPENDS ${runtime_headers} Parse/Embed.cmake
   VERBATIM)
 
-include(Analysis.cmake OPTIONAL)
+include(Analysis.cmake)
 add_library(attnquant-lib STATIC
   ${ATTNQUANT_ANALYSIS_SOURCES}
   Driver/Analyze.cpp
@@ -45,6 +45,9 @@ add_library(attnquant-lib STATIC
 target_include_directories(attnquant-lib PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(attnquant-lib SYSTEM PUBLIC ${CLANG_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_options(attnquant-lib PRIVATE ${ATTNQUANT_WARNINGS})
+if(LLVM_VERSION_MAJOR LESS 20)
+  target_include_directories(attnquant-lib PRIVATE Parse/Clang19)
+endif()
 if(NOT LLVM_ENABLE_RTTI)
   target_compile_options(attnquant-lib PUBLIC -fno-rtti)
 endif()

@@ -1,5 +1,6 @@
 #include "Driver/Analyze.h"
 
+#include "Graph/TorchOps.h"
 #include "Parse/MirrorLayout.h"
 #include "Parse/Parse.h"
 #include "Parse/Paths.h"
@@ -15,6 +16,8 @@ using namespace llvm;
 
 namespace attnquant::driver {
 namespace {
+
+constexpr std::string_view NoCuda = "attnquant does not parse CUDA";
 
 /// The source, with its macros and include folders.
 std::vector<std::string> reading(const Command &How) {
@@ -85,26 +88,34 @@ private:
           add(How);
   }
 
-  void noteCuda(StringRef Path) {
-    Run.Threads.say(fmt::format(
-        "{}: note: skipped, because attnquant does not parse CUDA\n",
-        shorten(Path, realPath("."))));
+  void noteSkipped(StringRef Path, std::string_view Reason) {
+    Run.Threads.say(fmt::format("{}: note: skipped, because {}\n",
+                                shorten(Path, realPath(".")), Reason));
   }
 
   void selectListed() {
     for (const Command &How : Run.Database.listed())
       if (How.Kind == Language::Cuda && !forCMake() &&
           !Run.Scope.isExcluded(How.File))
-        noteCuda(How.File);
+        noteSkipped(How.File, NoCuda);
     if (forCMake() || !Run.Asked.Excludes.empty())
       Related.surveyAll();
     for (Unit &Each : Units) {
-      Each.Selected = !forCMake() || Run.isMirrored(Each.How);
+      Each.Selected = forCMake() ? Run.isMirrored(Each.How)
+                                 : sys::fs::exists(Each.How.File);
+      if (!forCMake() && !Each.Selected)
+        noteSkipped(Each.How.File, "it does not exist");
       if (forCMake() && Each.Selected)
         for (const InputFile *File : Each.Surveyed->Files)
-          MirroredFiles.insert(File->Path);
+          MirroredFiles.insert(File);
     }
     scanSelected();
+    // Attention that the target only links would otherwise go unmentioned.
+    if (forCMake())
+      for (const InputFile *File :
+           Related.attentionFor(MirroredFiles, MirroredFiles))
+        if (!MirroredFiles.contains(File))
+          want(*File);
   }
 
   /// A build runs the tool after every edit, and its compiler will report a
@@ -113,7 +124,7 @@ private:
     if (!Run.Asked.Files.empty() ||
         (!forCMake() && !Run.Scope.isExcluded(Each.How.File)))
       return true;
-    return Each.Surveyed->Files.empty() ||
+    return any_of(Each.How.valuesOf("-D"), mayHoldAttention) ||
            any_of(Each.Surveyed->Files, [&](const InputFile *File) {
              return File->MayHoldAttention && !Run.Scope.isExcluded(File->Path);
            });
@@ -176,7 +187,10 @@ private:
     if (How.Kind == Language::Cxx)
       add(std::move(How)).Selected = true;
     else if (How.Kind == Language::Cuda)
-      noteCuda(File.Path);
+      noteSkipped(File.Path, NoCuda);
+    else if (File.MayHoldAttention)
+      noteSkipped(File.Path,
+                  "it is not C++ by its name, and no source includes it");
   }
 
   Error selectNamed() {
@@ -302,7 +316,9 @@ private:
       return Reason;
     if (auto It = BrokenBy.find(Path); It != BrokenBy.end())
       return "is part of " + It->second + ", which does not compile";
-    if (forCMake() && !MirroredFiles.contains(Path))
+    if (forCMake() && none_of(MirroredFiles, [&](const InputFile *File) {
+          return File->Path == Path;
+        }))
       return "belongs to a target that attnquant_rewrite was not called on";
     return std::nullopt;
   }
@@ -315,7 +331,7 @@ private:
   std::optional<Cache> Headers;
   Program Code;
   FileSet ParsedFiles;
-  StringSet<> MirroredFiles;
+  FileSet MirroredFiles;
   StringMap<std::string> BrokenBy;
 };
 

@@ -6,6 +6,21 @@ using namespace llvm;
 
 namespace attnquant::driver {
 
+void Relations::Definers::add(const StringSet<> &Defined,
+                              const InputFile *File) {
+  for (StringRef Name : Defined.keys()) {
+    Names.insert(Name);
+    ByName[Name].insert(File);
+  }
+}
+
+FileSet Relations::Definers::namedIn(const InputFile &File) const {
+  FileSet Result;
+  for (const auto &Name : spelledWords(File.Text, Names))
+    Result.set_union(ByName.at(Name.getKey()));
+  return Result;
+}
+
 void Relations::surveyAll() {
   std::vector<Unit *> New;
   for (Unit &Each : Units)
@@ -49,44 +64,47 @@ bool Relations::seenTogether(const InputFile &File, StringRef Other) {
   });
 }
 
-FileSet Relations::attentionFor(const FileSet &Own, const FileSet &Seen) {
+/// A file carries attention if it has the words for it, or if it may call a
+/// free function of a file that does.
+void Relations::findCarriers() {
   surveyAll();
-  // A file carries attention if it has the words for it, or if its free
-  // functions may call those of a carrier, which it is then mapped to.
-  MapVector<const InputFile *, const InputFile *> Carriers;
+  if (std::exchange(FilesConsidered, Index.size()) == Index.size())
+    return;
+  Carriers.clear();
+  Callees.clear();
+  Classes = {};
   for (const auto &[File, Includers] : Index)
-    if (File->MayHoldAttention)
+    if (File->MayHoldAttention) {
       Carriers.insert({File, nullptr});
+      Classes.add(definitions(*File).Classes, File);
+    }
 
-  FileSet Result;
-  for (const auto &[File, Callee] : Carriers) {
-    const StringSet<> &Classes = definitions(*File).Classes;
-    if (any_of(Own, [&, File = File](const InputFile *Mine) {
-          return !spelledWords(Mine->Text, Classes).empty() &&
-                 (!isHeader(Mine->Path) || seenTogether(*File, Mine->Path));
-        }))
-      Result.insert(File);
-  }
-
-  for (size_t Level = 0; Level < Carriers.size();) {
-    StringSet<> Names;
-    StringMap<SmallVector<const InputFile *, 1>> Definers;
-    for (; Level < Carriers.size(); ++Level) {
-      const InputFile *File = Carriers.begin()[Level].first;
-      for (StringRef Name : definitions(*File).Functions.keys()) {
-        Names.insert(Name);
-        Definers[Name].push_back(File);
-      }
+  for (size_t Next = 0; Next < Carriers.size();) {
+    Definers Functions;
+    for (; Next < Carriers.size(); ++Next) {
+      const InputFile *File = Carriers.begin()[Next].first;
+      Functions.add(definitions(*File).Functions, File);
     }
     for (const auto &[File, Includers] : Index)
-      for (const auto &Name : spelledWords(File->Text, Names))
-        for (const InputFile *Callee : Definers[Name.getKey()]) {
+      for (const InputFile *Callee : Functions.namedIn(*File))
+        if (Callee != File) {
           Carriers.insert({File, Callee});
-          if (Seen.contains(File) && Callee != File)
-            for (; Callee; Callee = Carriers.lookup(Callee))
-              Result.insert(Callee);
+          Callees[File].insert(Callee);
         }
   }
+}
+
+FileSet Relations::attentionFor(const FileSet &Own, const FileSet &Seen) {
+  findCarriers();
+  FileSet Result;
+  for (const InputFile *Mine : Own)
+    for (const InputFile *File : Classes.namedIn(*Mine))
+      if (!isHeader(Mine->Path) || seenTogether(*File, Mine->Path))
+        Result.insert(File);
+  for (const InputFile *Caller : Seen)
+    for (const InputFile *Callee : Callees.lookup(Caller))
+      for (; Callee; Callee = Carriers.lookup(Callee))
+        Result.insert(Callee);
   return Result;
 }
 

@@ -47,6 +47,16 @@ public:
   FileSet targetsOf(const Lead &Hint, const FileSet &Parsed);
 
 private:
+  struct Definers {
+    llvm::StringSet<> Names;
+    llvm::StringMap<FileSet> ByName;
+
+    void add(const llvm::StringSet<> &Defined, const InputFile *File);
+    /// The files that define a name that File spells.
+    FileSet namedIn(const InputFile &File) const;
+  };
+
+  void findCarriers();
   const DefinedNames &definitions(const InputFile &File);
   bool seenTogether(const InputFile &File, llvm::StringRef Other);
 
@@ -57,6 +67,14 @@ private:
   /// Every file of every unit, with the units that may include it.
   llvm::MapVector<const InputFile *, std::vector<Unit *>> Index;
   std::map<const InputFile *, DefinedNames> Defined;
+
+  size_t FilesConsidered = 0;
+  /// Each with the next file on its way to the attention; null at the end.
+  llvm::MapVector<const InputFile *, const InputFile *> Carriers;
+  /// The carriers whose free functions a file may call.
+  llvm::DenseMap<const InputFile *, FileSet> Callees;
+  /// The classes of the files that have the words for attention.
+  Definers Classes;
 };
 
 } // namespace attnquant::driver

@@ -3,6 +3,7 @@
 #include "Driver/Analyze.h"
 #include "Driver/Mirror.h"
 #include "Driver/Write.h"
+#include "Parse/MirrorLayout.h"
 #include "Parse/Paths.h"
 #include "Report/Apply.h"
 #include "Report/Diff.h"
@@ -142,6 +143,9 @@ ExitStatus conclude(const Session &Run, const Analysis &Found) {
   bool Applied = Delivered && (Asked.InPlace || !Asked.OutputDir.empty());
   if (Applied && !Asked.Revert && Asked.CMakeTargets.empty())
     hintAtLinking(Found);
+  if (Applied && !Asked.CMakeTargets.empty() && Result.Sites.empty() &&
+      Result.Findings.empty())
+    errs() << "attnquant: warning: attnquant_rewrite found no attention\n";
   Messages.totals(Result, Asked.Revert, Applied);
   if (!Delivered || Found.Failed)
     return Failed;
@@ -156,6 +160,15 @@ Expected<ExitStatus> tryRun(const Options &Asked) {
   auto Scope = Project::open(Asked);
   if (!Scope)
     return Scope.takeError();
+
+  // The database's entries are mapped back by the marker, which a clean
+  // removes.
+  if (!Asked.CMakeTargets.empty()) {
+    MirrorLayout Layout{realPath(Asked.OutputDir), Scope->root()};
+    if (Error Problem =
+            writeIfChanged(Layout.markerPath(), Layout.markerText()))
+      return Problem;
+  }
 
   std::vector<std::string> Near;
   for (const std::string &File : Asked.Files)

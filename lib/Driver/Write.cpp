@@ -160,7 +160,8 @@ Error writeIfChanged(const std::string &Path, StringRef Text) {
   if (hasText(Path, Text))
     return Error::success();
   std::string Folder = sys::path::parent_path(Path).str();
-  if (auto Problem = sys::fs::create_directories(Folder))
+  if (auto Problem = sys::fs::create_directories(
+          Folder, /*IgnoreExisting=*/true, sys::fs::all_all))
     return cannot("create", Folder, Problem);
   FolderLocks Lock({Folder});
   if (Error Problem = writeDraft(Path, Text, /*Like=*/nullptr))

@@ -235,17 +235,22 @@ Error Commands::read() {
 
 Command Commands::unlisted(const std::string &File) const {
   Command Unit{File, realPath("."), {defaultCompiler()}};
+  // A fragment such as x.inl means something only where it is included.
+  bool IsKnown = typeOf(File) != types::TY_INVALID;
+  bool IsWholeHeader = IsKnown && isHeader(File);
   if (!Similar) {
     append_range(Unit.Arguments, Flags);
-    if (isHeader(File))
+    if (IsWholeHeader)
       Unit.Arguments.insert(Unit.Arguments.end(), {"-x", "c++-header"});
     Unit.Arguments.push_back(File);
     expandResponseFiles(Unit);
+  } else if (!IsKnown) {
+    Unit.Guessed = true;
   } else if (auto Guesses = Similar->getCompileCommands(File);
              !Guesses.empty()) {
     Unit.Directory = Guesses.front().Directory;
     Unit.Arguments = Guesses.front().CommandLine;
-    if (isHeader(File))
+    if (IsWholeHeader)
       Unit.Arguments.insert(find(Unit.Arguments, "--"), {"-x", "c++-header"});
     Unit.Guessed = true;
   } else {

@@ -183,9 +183,17 @@ makeInvocation(const Command &Unit, std::string &Ignored) {
   Preprocessor.ImplicitPCHInclude.clear();
   Preprocessor.Includes =
       expandForcedIncludes(Preprocessor.Includes, Unit.Directory);
-  Settings->getHeaderSearchOpts().AddPath(BuiltinFolder, frontend::After,
-                                          /*IsFramework=*/false,
-                                          /*IgnoreSysRoot=*/true);
+  HeaderSearchOptions &Search = Settings->getHeaderSearchOpts();
+  // Clang's configuration files put their folders first; GCC has no such files.
+  if (!sys::path::filename(Unit.Arguments.front()).contains("clang")) {
+    std::vector<std::string> Own = Unit.valuesOf("-isystem");
+    std::ranges::stable_partition(Search.UserEntries, [&](const auto &Folder) {
+      return Folder.Group == frontend::System && is_contained(Own, Folder.Path);
+    });
+  }
+  Search.AddPath(BuiltinFolder, frontend::After,
+                 /*IsFramework=*/false,
+                 /*IgnoreSysRoot=*/true);
   return Settings;
 }
 

@@ -1,6 +1,7 @@
 """attnquant_rewrite, with stand-ins for LibTorch and the runtime."""
 
 import re
+import shutil
 import time
 
 from scratch import CHECKOUT, CLANG, GCC, HEADER, RUNTIME, SOURCE, TOOL, TORCH, ScratchTest, module
@@ -9,7 +10,7 @@ START = f"""\
 cmake_minimum_required(VERSION 3.25)
 project(net CXX)
 set(CMAKE_CXX_STANDARD 20)
-include_directories(SYSTEM "{TORCH}")
+include_directories("{TORCH}")
 add_executable(attnquant::attnquant IMPORTED)
 set_target_properties(attnquant::attnquant PROPERTIES IMPORTED_LOCATION "{TOOL}")
 add_library(attnquant::runtime INTERFACE IMPORTED)
@@ -95,6 +96,15 @@ class Rewrite(ScratchTest):
 
     def test_make_and_clang(self):
         self.daily_use("Unix Makefiles", CLANG)
+
+    def test_a_deleted_mirror_comes_back(self):
+        for generator in ("Ninja", "Unix Makefiles"):
+            self.configure(generator=generator)
+            self.build()
+            shutil.rmtree(self.root / "build/attnquant-mirror")
+            self.build()
+            self.assert_quantizers_ran(3)
+            shutil.rmtree(self.root / "build")
 
     def test_an_object_that_includes_an_original_fails_the_build(self):
         self.write("stray.cpp", '#include "src/attention.h"\nAttentionImpl stray;\n')

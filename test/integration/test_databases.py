@@ -86,7 +86,16 @@ class Flags(ScratchTest):
 
     def test_openmp_without_its_header(self):
         self.write("a.cpp", INLINE + "int threads = omp_get_max_threads();\n")
-        self.alone("--check", "a.cpp", flags=["-fopenmp", "-nostdinc"], status=1)
+        self.alone(
+            "--check", "a.cpp", flags=["-fopenmp", "-nostdinc", "--no-default-config"], status=1
+        )
+
+    def test_gccs_own_system_folders_come_first(self):
+        self.write("a.cpp", INLINE + "static_assert(STAND_IN_VERSION);\n")
+        entry = self.entry("a.cpp")
+        entry["arguments"] = [GCC, "-isystem", str(TORCH), "-c", entry["file"]]
+        self.database(entry)
+        self.tool("--check", "a.cpp", status=1)
 
     def test_launchers(self):
         for launcher in ("ccache", "/usr/bin/sccache"):
@@ -109,6 +118,19 @@ class Flags(ScratchTest):
         self.split_class(self.entry("kernel.cu", "-x", "cu", compiler=["nvcc"]), "plain.c")
         self.assertIn("kernel.cu: note: skipped", self.tool("-p", "build", "-i").err)
         self.assert_split_class_rewritten()
+
+    def test_a_source_that_is_not_generated_yet(self):
+        self.split_class("build/messages.pb.cc")
+        self.assertIn("messages.pb.cc: note: skipped", self.tool("-p", "build", "-i").err)
+        self.assert_split_class_rewritten()
+
+    def test_a_fragment_is_parsed_only_where_it_is_included(self):
+        self.write("layer.inl", INLINE)
+        self.write("main.cpp", "")
+        self.database("main.cpp")
+        self.assertIn("layer.inl: note: skipped", self.tool("layer.inl").err)
+        self.write("main.cpp", '#include "layer.inl"\n')
+        self.tool("--check", "layer.inl", status=1)
 
     def test_an_import_is_refused(self):
         self.write("a.cpp", "import layers;\n" + INLINE)
@@ -154,7 +176,9 @@ class FromCMake(ScratchTest):
             self.assertEqual(self.tool("src/attention.h").out, before)
 
     def test_unity_build(self):
-        self.configure(GCC, "set_target_properties(net PROPERTIES UNITY_BUILD ON)")
+        self.configure(
+            GCC, "set_target_properties(net PROPERTIES UNITY_BUILD ON CXX_SCAN_FOR_MODULES 0)"
+        )
         (unit,) = json.loads(self.read("build/compile_commands.json"))
         generated = self.read(unit["file"])
         self.assertEqual(self.tool("src/other.cpp").out, "")

@@ -13,7 +13,7 @@ class Skipping(ScratchTest):
         self.write("src/attention.cpp", '#include "../config.h"\n' + SOURCE)
         self.write("other.cpp", '#include "config.h"\n' + UNRELATED)
         self.write("unused.h", "int unused();\n")
-        self.write("notes.txt", "softmax of a matmul\n")
+        self.write("notes.txt", "To do.\n")
         result = self.tool("--check", "other.cpp", "config.h", "unused.h", "notes.txt")
         self.assertEqual(result.out + result.err, "")
         self.assertFalse(self.cache.exists())
