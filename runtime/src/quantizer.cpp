@@ -153,13 +153,9 @@ void Quantizer::to(torch::Dtype, bool) {}
 void Quantizer::to(torch::Device device, bool) {
   const std::lock_guard lock(mutex_);
   device_ = device;
-  if (!state_.setting.enable || state_.mode == Mode::kCalibrating) {
-    return;
-  }
-  const Statistics statistics = move_to(state_.parameters.statistics, device);
-  state_.parameters = Parameters(state_.setting.cfg, statistics);
+  state_.parameters = move_to(state_.parameters, device);
   if (state_.mode == Mode::kTraining) {
-    state_.observer = Observer(statistics);
+    state_.observer = Observer(state_.parameters.statistics);
   }
 }
 

@@ -2,9 +2,11 @@
 // values that follow from each format's definition.
 #include "support.h"
 
+#include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <random>
+#include <set>
 
 namespace attnquant::test {
 namespace {
@@ -198,14 +200,27 @@ TEST_F(Formats, ThreadsDivideLargeInputs) {
   at::set_num_threads(threads);
 }
 
-TEST_F(Formats, NoCallReadsAValueBackFromTheDevice) {
-  // A meta tensor has no values, so any attempt throws.
-  for (int seed = 0; seed < 100; ++seed) {
+TEST_F(Formats, TheOperatorsNeverReadAValueBack) {
+  static std::set<std::string> called;
+  const at::RecordFunctionCallback record(
+      [](const at::RecordFunction& op) -> std::unique_ptr<at::ObserverContext> {
+        called.insert(op.name());
+        return nullptr;
+      });
+  for (int seed = 0; seed < 200; ++seed) {
     RandomCase random(seed);
     const std::string cfg = random.cfg();
-    const Tensor x = random.input(5).to(at::kMeta);
-    const Tensor y = Single(cfg, {x, x}).quantizer(x);
-    EXPECT_TRUE(y.is_meta() && y.sizes() == x.sizes()) << cfg;
+    const Tensor x = for_aten(random.input(5));
+    const Single single(cfg, {x});
+    const at::CallbackHandle handle = at::addThreadLocalCallback(record);
+    single.quantizer(x);
+    at::removeCallback(handle);
+  }
+  EXPECT_TRUE(called.contains("aten::round"));
+  // On a GPU, these are the operators that make the host wait.
+  for (const char* op :
+       {"item", "_local_scalar_dense", "nonzero", "masked_select", "equal"}) {
+    EXPECT_FALSE(called.contains(std::string("aten::") + op)) << op;
   }
 }
 

@@ -127,13 +127,14 @@ TEST_F(InModule, StatisticsKeepTheirBitsAndFollowTheDevice) {
   EXPECT_BITS(k.bias(), bias);
   EXPECT_EQ(model.forward(x.to(at::kHalf)).scalar_type(), at::kHalf);
 
-  save_state(model, path("state"));
+  Single single("{num_bits: e4m3, bias: {-2: null}}", {x});
+  save_state(single, path("state"));
   const auto device = torch::cuda::is_available() ? at::kCUDA : at::kMeta;
-  model.to(device);
-  EXPECT_EQ(k.amax().device().type(), device);
-  EXPECT_EQ(k.bias().device().type(), device);
-  load_state(model, path("state"));
-  EXPECT_EQ(k.amax().device().type(), device);
+  single.to(device);
+  EXPECT_EQ(single.quantizer.amax().device().type(), device);
+  EXPECT_EQ(single.quantizer.bias().device().type(), device);
+  load_state(single, path("state"));
+  EXPECT_EQ(single.quantizer.amax().device().type(), device);
 }
 
 TEST_F(InModule, InferenceModeLeavesNoTrace) {

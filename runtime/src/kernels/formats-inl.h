@@ -58,16 +58,16 @@ struct Rounder {
       : lo(splat(grid.lo)),
         hi(splat(grid.hi)),
         min_normal(bits_of(splat(grid.min_normal))),
-        dropped_bits(splat_bits((23 - grid.mantissa_bits) << 23)) {}
+        anchor_factor(splat(1 << (23 - grid.mantissa_bits))) {}
 
   /// Adding a power of two whose spacing is the grid's, and taking it away
-  /// again, rounds to nearest even.
+  /// again, rounds to nearest even. The products are exact, fused or not.
   HWY_INLINE Floats round_magnitude(Floats magnitude) const {
     const Ints exponent =
         hn::And(bits_of(magnitude), splat_bits(kExponentMask));
-    const Floats anchor =
-        from_bits(hn::Add(hn::Max(exponent, min_normal), dropped_bits));
-    return hn::Sub(hn::Add(magnitude, anchor), anchor);
+    const Floats binade = from_bits(hn::Max(exponent, min_normal));
+    return hn::NegMulAdd(
+        binade, anchor_factor, hn::MulAdd(binade, anchor_factor, magnitude));
   }
 
   template <Rounding kRounding>
@@ -76,7 +76,8 @@ struct Rounder {
       const Floats q = round_to_integer(hn::Mul(x, e.to_grid));
       return hn::Div(max_or_second(lo, min_or_second(hi, q)), e.from_grid);
     } else if constexpr (kRounding == Rounding::kAffine) {
-      const Floats q = hn::Add(round_to_integer(hn::Mul(x, e.to_grid)), e.zero_point);
+      const Floats q =
+          hn::Add(round_to_integer(hn::Mul(x, e.to_grid)), e.zero_point);
       const Floats clamped = min_or_second(max_or_second(q, lo), hi);
       return hn::Mul(hn::Sub(clamped, e.zero_point), e.from_grid);
     } else {
@@ -93,7 +94,7 @@ struct Rounder {
   Floats lo;
   Floats hi;
   Ints min_normal;
-  Ints dropped_bits;
+  Floats anchor_factor;
 };
 
 /// NVFP4: an E4M3 number times the tensor's scale.

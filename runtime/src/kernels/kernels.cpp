@@ -1,7 +1,6 @@
 #include "kernels/kernels.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 // The loops use fixed vectors of at most 256 bits, so wider and scalable
@@ -14,30 +13,15 @@
 #define HWY_TARGET_INCLUDE "kernels/kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "kernels/absmax-inl.h"
 #include "kernels/formats-inl.h"
-#include "kernels/storage-inl.h"
+#include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnquant::detail::kernels::HWY_NAMESPACE {
 namespace {
-
-template <typename Storage>
-HWY_INLINE const typename Storage::Element* in_row(const Tile& t, int64_t row) {
-  return static_cast<const typename Storage::Element*>(t.in) +
-         row * t.in_stride;
-}
-
-template <typename Storage>
-HWY_INLINE typename Storage::Element* out_row(const Tile& t, int64_t row) {
-  return static_cast<typename Storage::Element*>(t.out) + row * t.out_stride;
-}
-
-HWY_INLINE int64_t table_row(const Tile& t, int64_t row) {
-  return t.table_offset + row * t.table_stride;
-}
 
 template <typename Action>
 HWY_INLINE void with_storage(Dtype dtype, Action action) {
@@ -51,148 +35,43 @@ HWY_INLINE void with_storage(Dtype dtype, Action action) {
   }
 }
 
-// Compared as integers, magnitudes keep their order and NaN is the largest.
-template <bool kSkipNan>
-HWY_INLINE Ints magnitude(Floats v) {
-  const Ints bits = hn::And(bits_of(v), splat_bits(kMagnitudeMask));
-  return kSkipNan
-             ? hn::IfThenZeroElse(hn::Gt(bits, splat_bits(kExponentMask)), bits)
-             : bits;
-}
-
-template <typename Storage, bool kSkipNan>
-HWY_INLINE int32_t
-row_absmax(const typename Storage::Element* in, int64_t count) {
-  Ints first = hn::Zero(kI);
-  Ints second = hn::Zero(kI);
-  int64_t i = 0;
-  for (; i + kStep <= count; i += kStep) {
-    const Pair v = Storage::load(in + i);
-    first = hn::Max(first, magnitude<kSkipNan>(v.first));
-    second = hn::Max(second, magnitude<kSkipNan>(v.second));
-  }
-  if (HWY_UNLIKELY(i < count)) {
-    const Pair v = Storage::load(Padded(in + i, count - i).values);
-    first = hn::Max(first, magnitude<kSkipNan>(v.first));
-    second = hn::Max(second, magnitude<kSkipNan>(v.second));
-  }
-  return hn::GetLane(hn::MaxOfLanes(kI, hn::Max(first, second)));
-}
-
-template <typename Storage>
-HWY_NOINLINE void absmax_by_row(const Tile tile, float* table, bool skip_nan) {
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const auto* in = in_row<Storage>(tile, row);
-    int32_t bits = row_absmax<Storage, false>(in, tile.columns);
-    if (HWY_UNLIKELY(bits > kExponentMask) && skip_nan) {
-      bits = row_absmax<Storage, true>(in, tile.columns);
-    }
-    float& entry = table[table_row(tile, row)];
-    entry = std::bit_cast<float>(std::max(bits, std::bit_cast<int32_t>(entry)));
-  }
-}
-
-template <typename Storage, bool kSkipNan>
-HWY_INLINE void absmax_step(const typename Storage::Element* in, float* table) {
-  const Pair v = Storage::load(in);
-  const Pair old = Storage::load_table(table);
-  Storage::store_table(
-      {from_bits(hn::Max(bits_of(old.first), magnitude<kSkipNan>(v.first))),
-       from_bits(hn::Max(bits_of(old.second), magnitude<kSkipNan>(v.second)))},
-      table);
-}
-
-template <typename Storage, bool kSkipNan>
-HWY_NOINLINE void absmax_by_column(const Tile tile, float* table) {
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const auto* in = in_row<Storage>(tile, row);
-    float* entries = table + table_row(tile, row);
-    int64_t i = 0;
-    for (; i + kStep <= tile.columns; i += kStep) {
-      absmax_step<Storage, kSkipNan>(in + i, entries + i);
-    }
-    if (const int64_t rest = tile.columns - i; rest > 0) {
-      Padded last(entries + i, rest);
-      absmax_step<Storage, kSkipNan>(Padded(in + i, rest).values, last.values);
-      last.copy_to(entries + i, rest);
-    }
-  }
-}
-
-/// Reads the entries of one step of a row.
-template <typename Storage, bool kPerColumn>
-class TableRow {
- public:
-  HWY_INLINE TableRow(const float* table, int64_t offset)
-      : entries_(table + offset), shared_(splat(*entries_)) {}
-
-  HWY_INLINE Pair at(int64_t column, int64_t count) const {
-    if constexpr (!kPerColumn) {
-      return {shared_, shared_};
-    } else if (count == kStep) {
-      return Storage::load_table(entries_ + column);
-    } else {
-      return Storage::load_table(Padded(entries_ + column, count).values);
-    }
-  }
-
- private:
-  const float* entries_;
-  Floats shared_;
-};
-
-/// Stores `op(values, column, count)` for each step of a row.
-template <typename Storage, typename Op>
-HWY_INLINE void transform_row(const Tile& tile, int64_t row, const Op& op) {
-  const auto* in = in_row<Storage>(tile, row);
-  auto* out = out_row<Storage>(tile, row);
-  int64_t i = 0;
-  for (; i + kStep <= tile.columns; i += kStep) {
-    Storage::store(op(Storage::load(in + i), i, kStep), out + i);
-  }
-  if (const int64_t rest = tile.columns - i; HWY_UNLIKELY(rest > 0)) {
-    Padded last(in + i, rest);
-    Storage::store(op(Storage::load(last.values), i, rest), last.values);
-    last.copy_to(out + i, rest);
-  }
-}
-
 template <typename Storage, Rounding kRounding, bool kPerColumn>
 struct QuantizeOp {
-  HWY_INLINE Pair operator()(Pair v, int64_t column, int64_t count) const {
-    const Pair to = to_grid.at(column, count);
-    const Pair from = from_grid.at(column, count);
-    const Pair zero =
-        kRounding == Rounding::kAffine ? zero_point.at(column, count) : to;
+  static constexpr bool kHasZeroPoint = kRounding == Rounding::kAffine;
+
+  struct Entries {
+    TableRow<Storage, kPerColumn> to_grid;
+    TableRow<Storage, kPerColumn> from_grid;
+    TableRow<Storage, kPerColumn> zero_point;
+  };
+
+  HWY_INLINE Entries entries(int64_t offset) const {
+    return {
+        {scales.to_grid, offset},
+        {scales.from_grid, offset},
+        {kHasZeroPoint ? scales.zero_point : scales.to_grid, offset}};
+  }
+
+  HWY_INLINE Pair
+  operator()(Pair v, const Entries& row, int64_t column, int64_t count) const {
+    const Pair to = row.to_grid.at(column, count);
+    const Pair from = row.from_grid.at(column, count);
+    const Pair zero = kHasZeroPoint ? row.zero_point.at(column, count) : to;
     return {
         rounder.apply<kRounding>(v.first, {to.first, from.first, zero.first}),
         rounder.apply<kRounding>(
             v.second, {to.second, from.second, zero.second})};
   }
 
-  const Rounder& rounder;
-  TableRow<Storage, kPerColumn> to_grid;
-  TableRow<Storage, kPerColumn> from_grid;
-  TableRow<Storage, kPerColumn> zero_point;
+  Rounder rounder;
+  Scales scales;
 };
 
 template <typename Storage, Rounding kRounding, bool kPerColumn>
 HWY_NOINLINE void quantize_tile(
-    const Tile tile, const Grid& grid, const Scales scales) {
-  const Rounder rounder(grid);
-  const float* zero_point =
-      kRounding == Rounding::kAffine ? scales.zero_point : scales.to_grid;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const int64_t at = table_row(tile, row);
-    transform_row<Storage>(
-        tile,
-        row,
-        QuantizeOp<Storage, kRounding, kPerColumn>{
-            rounder,
-            {scales.to_grid, at},
-            {scales.from_grid, at},
-            {zero_point, at}});
-  }
+    const Tile& tile, const Grid& grid, const Scales& scales) {
+  transform<Storage>(
+      tile, QuantizeOp<Storage, kRounding, kPerColumn>{Rounder(grid), scales});
 }
 
 template <typename Storage, bool kPerColumn>
@@ -213,53 +92,48 @@ void quantize_tile(const Tile& tile, const Grid& grid, const Scales& scales) {
 
 template <typename Storage, bool kPerColumn>
 struct ShiftOp {
-  HWY_INLINE Pair operator()(Pair v, int64_t column, int64_t count) const {
-    const Pair by = table.at(column, count);
+  using Entries = TableRow<Storage, kPerColumn>;
+
+  HWY_INLINE Entries entries(int64_t offset) const {
+    return {table, offset};
+  }
+
+  HWY_INLINE Pair
+  operator()(Pair v, const Entries& row, int64_t column, int64_t count) const {
+    const Pair by = row.at(column, count);
     return {
         hn::Add(v.first, hn::Mul(by.first, splat(sign))),
         hn::Add(v.second, hn::Mul(by.second, splat(sign)))};
   }
 
-  TableRow<Storage, kPerColumn> table;
+  const float* table;
   float sign;
 };
 
 template <typename Storage, bool kPerColumn>
-void shift_tile(const Tile tile, const float* table, float sign) {
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    transform_row<Storage>(
-        tile,
-        row,
-        ShiftOp<Storage, kPerColumn>{{table, table_row(tile, row)}, sign});
-  }
+void shift_tile(const Tile& tile, const float* table, float sign) {
+  transform<Storage>(tile, ShiftOp<Storage, kPerColumn>{table, sign});
 }
 
-template <int64_t kStride>
-HWY_INLINE void short_butterflies(float* values, int64_t count) {
-  for (int64_t i = 0; i + 2 * kStride <= count; i += 2 * kStride) {
-    for (int64_t j = i; j < i + kStride; ++j) {
-      const float a = values[j];
-      const float b = values[j + kStride];
-      values[j] = a + b;
-      values[j + kStride] = a - b;
+/// Each pass writes the sums of neighbours and then their differences, which
+/// amounts to butterflies at strides 1, 2, 4 and so on. Returns the buffer that
+/// holds the result.
+HWY_NOINLINE const float* butterflies(float* from, float* to, int64_t count) {
+  const int64_t half = count / 2;
+  for (int64_t stride = 1; stride < count; stride *= 2) {
+    int64_t i = 0;
+    for (; i + kLanes <= half; i += kLanes) {
+      const Pair v = EvenOdd::load_table(from + 2 * i);
+      hn::StoreU(hn::Add(v.first, v.second), kF, to + i);
+      hn::StoreU(hn::Sub(v.first, v.second), kF, to + half + i);
     }
-  }
-}
-
-HWY_NOINLINE void butterflies(float* values, int64_t count) {
-  short_butterflies<1>(values, count);
-  short_butterflies<2>(values, count);
-  short_butterflies<4>(values, count);
-  for (int64_t stride = 8; stride < count; stride *= 2) {
-    for (int64_t i = 0; i < count; i += 2 * stride) {
-      for (int64_t j = i; j < i + stride; j += kLanes) {
-        const Floats a = hn::LoadU(kF, values + j);
-        const Floats b = hn::LoadU(kF, values + j + stride);
-        hn::StoreU(hn::Add(a, b), kF, values + j);
-        hn::StoreU(hn::Sub(a, b), kF, values + j + stride);
-      }
+    for (; i < half; ++i) {
+      to[i] = from[2 * i] + from[2 * i + 1];
+      to[half + i] = from[2 * i] - from[2 * i + 1];
     }
+    std::swap(from, to);
   }
+  return from;
 }
 
 template <typename Storage>
@@ -267,7 +141,9 @@ void hadamard_tile(const Tile tile) {
   const int64_t size = tile.columns;
   const int64_t count = std::min(size, kStep);
   const Floats scale = splat(static_cast<float>(1 / std::sqrt(size)));
-  float values[kMaxHadamardSize];
+  HWY_ALIGN float values[kMaxHadamardSize];
+  HWY_ALIGN float spare[kMaxHadamardSize];
+  std::fill_n(spare, kStep, 0.0f); // A short row is read as a whole step.
   for (int64_t row = 0; row < tile.rows; ++row) {
     const auto* in = in_row<Storage>(tile, row);
     auto* out = out_row<Storage>(tile, row);
@@ -279,9 +155,9 @@ void hadamard_tile(const Tile tile) {
       Storage::store_table(
           Storage::load(count < kStep ? short_row.values : in + i), values + i);
     }
-    butterflies(values, size);
+    const float* result = butterflies(values, spare, size);
     for (int64_t i = 0; i < size; i += kStep) {
-      const Pair v = Storage::load_table(values + i);
+      const Pair v = Storage::load_table(result + i);
       Storage::store(
           {hn::Mul(v.first, scale), hn::Mul(v.second, scale)},
           count < kStep ? short_row.values : out + i);
@@ -339,12 +215,13 @@ void quantize(const Tile& tile, const Grid& grid, const Scales& scales) {
 /// again.
 template <typename Storage>
 void quantize_rows_of(const Tile& tile, const Grid& grid, float tensor_amax) {
-  constexpr int64_t kMaxRows = 64;
   constexpr int64_t kValuesAtOnce = 1024;
   const int64_t rows_at_once =
-      std::clamp<int64_t>(kValuesAtOnce / tile.columns, 8, kMaxRows);
-  float to_grid[kMaxRows];
-  float from_grid[kMaxRows];
+      std::clamp(kValuesAtOnce / tile.columns, kLanes, kMaxRowsAtOnce);
+  const bool skip_nan = grid.scale_format != ScaleFormat::kFloat32;
+  float amax[kMaxRowsAtOnce];
+  float to_grid[kMaxRowsAtOnce];
+  float from_grid[kMaxRowsAtOnce];
   Tile part = tile;
   part.table_offset = 0;
   part.table_stride = 1;
@@ -352,11 +229,9 @@ void quantize_rows_of(const Tile& tile, const Grid& grid, float tensor_amax) {
     part.in = in_row<Storage>(tile, row);
     part.out = out_row<Storage>(tile, row);
     part.rows = std::min(rows_at_once, tile.rows - row);
-    float amax[kMaxRows] = {};
-    absmax_by_row<Storage>(
-        part, amax, grid.scale_format != ScaleFormat::kFloat32);
+    const int64_t count = absmax_of_few_rows<Storage>(part, amax, skip_nan);
     HWY_NAMESPACE::make_scales(
-        grid, tensor_amax, amax, part.rows, to_grid, from_grid);
+        grid, tensor_amax, amax, count, to_grid, from_grid);
     quantize_tile<Storage, false>(part, grid, {to_grid, from_grid, nullptr});
   }
 }

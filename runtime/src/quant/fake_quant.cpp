@@ -5,13 +5,10 @@
 #include "quant/reference.h"
 #include "recipe/config_traits.h"
 
-#include <limits>
 #include <optional>
 
 namespace attnquant::detail {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// The value on its way through the steps. On the kernels, the first step
 /// writes the output and the others work there in place.

@@ -6,7 +6,11 @@
 
 #include "libtorch.h"
 
+#include <limits>
+
 namespace attnquant::detail {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Groups {
   /// One group for the whole tensor.

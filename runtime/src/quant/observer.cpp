@@ -6,16 +6,11 @@
 #include "quant/reference.h"
 #include "recipe/config_traits.h"
 
-#include <limits>
-
 namespace attnquant::detail {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 void require_finite(const at::Tensor& table) {
-  if (table.defined() && !table.is_meta() &&
-      !table.isfinite().all().item<bool>()) {
+  if (table.defined() && !table.isfinite().all().item<bool>()) {
     fail("a calibration batch holds NaN or inf");
   }
 }

@@ -112,13 +112,19 @@ void derive_range(const Config& cfg, Statistics& s) {
   }
 }
 
-Statistics move_to(Statistics statistics, c10::Device device) {
-  for (const StatisticKey& key : kKeys) {
-    if (at::Tensor& table = statistics.*key.member; table.defined()) {
+Parameters move_to(Parameters parameters, c10::Device device) {
+  const auto move = [&](at::Tensor& table) {
+    if (table.defined()) {
       table = table.to(device);
     }
+  };
+  for (const StatisticKey& key : kKeys) {
+    move(parameters.statistics.*key.member);
   }
-  return statistics;
+  move(parameters.scales.to_grid);
+  move(parameters.scales.from_grid);
+  move(parameters.scales.zero_point);
+  return parameters;
 }
 
 } // namespace attnquant::detail

@@ -51,6 +51,6 @@ kernels::Grid grid_of(const Config& cfg);
 /// Sets amax, or scale and zero point, from min_val and max_val.
 void derive_range(const Config& cfg, Statistics& statistics);
 
-Statistics move_to(Statistics statistics, c10::Device device);
+Parameters move_to(Parameters parameters, c10::Device device);
 
 } // namespace attnquant::detail

@@ -128,7 +128,10 @@ int print_table(at::ScalarType dtype, std::string_view filter) {
   }
   std::printf("\n%-26s", "x.clone(), microseconds");
   for (const at::Tensor& x : inputs) {
-    const double clone = seconds([&] { (void)x.clone(); }, 5 * calls_for(x));
+    double clone = 1;
+    for (int round = 0; round < 15; ++round) {
+      clone = std::min(clone, seconds([&] { (void)x.clone(); }, calls_for(x)));
+    }
     std::printf(" %6.*f ", clone < 1e-5 ? 2 : 0, clone * 1e6);
   }
 
