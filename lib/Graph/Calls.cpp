@@ -33,6 +33,8 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
                  .try_emplace({Here.In ? Here.In->Path : 0, New.Call, &Body},
                               Paths.size() + 1)
                  .first->second;
+  if (!Here.In || !Here.In->Caller)
+    FirstFrame = G.Frames.size();
   Frame &In = G.Frames.emplace_back(New);
   const Frame *Locals = &In;
   while (Locals->Maker)
@@ -74,7 +76,8 @@ bool Interpreter::canEnter(const Routine &Body) const {
     if (In->Closure ? In->Closure == &Body : In->Code == &Body)
       return false;
   return Depth < MaxCallDepth && Nesting < MaxNesting &&
-         G.Values.size() < MaxValues;
+         G.Values.size() < MaxValues &&
+         (Depth <= 1 || G.Frames.size() - FirstFrame < MaxFramesPerCall);
 }
 
 /// A submodule may hold the softmax or one product, but following its own
@@ -147,6 +150,20 @@ const Value *Interpreter::enterClosure(const Value &Closure, const Node &Call,
   return G.Unfollowed.emplace_back(Result);
 }
 
+const Value *Interpreter::applyLayer(const Value &Layer, const Node &Call,
+                                     ArrayRef<const Value *> Arguments) {
+  llvm::StringRef Name = Layer.Syntax->Name;
+  if (Layer.Syntax->Kind != Node::Unknown || !Name.starts_with("nn::") ||
+      Arguments.size() != 1)
+    return callUnseen(Op::Opaque, Call, Arguments);
+  const Value *Result = contents(Arguments.front());
+  if (Name != "nn::Sequential" || Layer.Inputs.empty())
+    return make(lookupOp(Name).Kind, Call, Result);
+  for (const Value *Step : Layer.Inputs)
+    Result = applyLayer(*Step, Call, Result);
+  return Result;
+}
+
 const Value *Interpreter::runInvoke(const Node &N) {
   G.Runs[&N].insert(Here.In->Path);
   Values Arguments = runAll(N.Children);
@@ -155,7 +172,7 @@ const Value *Interpreter::runInvoke(const Node &N) {
     Callees = Callees.front()->Inputs;
   return runArms(N, make(Op::Scalar, N), Callees.size(), [&](unsigned Arm) {
     if (Callees[Arm]->Kind != Op::Closure)
-      return callUnseen(Op::Opaque, N, ArrayRef(Arguments).drop_front());
+      return applyLayer(*Callees[Arm], N, ArrayRef(Arguments).drop_front());
     return enterClosure(*Callees[Arm], N, ArrayRef(N.Children).drop_front(),
                         ArrayRef(Arguments).drop_front(), /*Escapes=*/false);
   });

@@ -66,7 +66,7 @@ struct Value {
   std::string Text;
   /// A bit for each parameter that it depends on.
   uint64_t Origins = 0;
-  /// Computed from learned parameters alone.
+  /// A learned parameter, perhaps moved or normalized but not projected.
   bool IsWeight = false;
   /// Computed from numbers alone.
   bool IsNumber = false;

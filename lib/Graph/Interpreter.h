@@ -14,7 +14,7 @@ class Interpreter {
 public:
   /// Calls are no longer followed past these.
   static constexpr unsigned MaxNesting = 1024, MaxCallDepth = 64;
-  static constexpr size_t MaxValues = 500'000;
+  static constexpr size_t MaxValues = 500'000, MaxFramesPerCall = 4096;
 
   Interpreter(const Program &Code, Graph &Result) : Code(Code), G(Result) {}
 
@@ -77,6 +77,8 @@ private:
   // Calls.cpp
   const Value *runCall(const Node &N);
   const Value *runInvoke(const Node &N);
+  const Value *applyLayer(const Value &Layer, const Node &Call,
+                          llvm::ArrayRef<const Value *> Arguments);
   bool canEnter(const Routine &Body) const;
   bool isWithinReach(const Function &Callee, const Value *Object) const;
   const Value *enter(Frame New, llvm::ArrayRef<Node> Written,
@@ -104,6 +106,8 @@ private:
   const Guard *When = nullptr;
   bool IsReachable = true;
   unsigned Nesting = 0, LoopDepth = 0;
+  /// The first frame of the current call from the root.
+  size_t FirstFrame = 0;
 
   /// Reference variables, and the slots that they stand for.
   llvm::DenseMap<Slot, Slot> Aliases;

@@ -24,7 +24,7 @@ Value *Interpreter::make(Op Kind, const Node &N,
     V.IsWeight |= Source->IsWeight;
     V.IsNumber &= Source->IsNumber || Source->Kind < Op::Tuple;
   }
-  V.IsWeight &= !V.isActivation();
+  V.IsWeight &= !V.isActivation() && Kind < Op::Linear;
   V.IsNumber &= Kind < Op::Linear;
   return &V;
 }

@@ -92,6 +92,8 @@ const Value *Interpreter::runLibrary(const Node &N) {
     Measure->Number = Measure->HasNumber ? Arguments[1]->Number : 0;
     return Measure;
   }
+  case Op::Object:
+    return Handles.back();
   case Op::Weight:
     // register_parameter(name, tensor) also registers the tensor it is given.
     Result = make(Op::Weight, N);

@@ -89,6 +89,7 @@ const Row Rows[] = {
     {{Op::Concat}, "cat concat concatenate"},
     {{Op::Stack}, "stack"},
 
+    {{Op::Object}, "register_module replace_module"},
     {{Op::Weight}, "register_parameter nn::weight"},
     {{Op::Constant}, "tensor scalar_tensor"},
     {{Op::Factory},

@@ -72,7 +72,8 @@ static const Value &valuesOf(const Flow &F) {
 /// keys. A member that nothing here writes may still be a cache, if v is too.
 static bool hasFixedKeys(const Flow &F) {
   const Value &K = *F.Score->input(F.KeySide.value_or(1));
-  return K.IsWeight || (!K.isActivation() && valuesOf(F).isActivation());
+  const Value &V = valuesOf(F);
+  return K.IsWeight || (!K.isActivation() && (V.isActivation() || V.IsWeight));
 }
 
 /// Whether Extra is a position term that is added to the scores of Main, or to

@@ -53,6 +53,7 @@ private:
   }
   bool fits(const Point &P, const std::string &Name) const;
 
+  const Class &Owner;
   std::set<std::string> Taken;
   std::map<std::pair<std::string, Range>, Point> Points;
   std::map<std::string, std::vector<const Point *>> Users;
@@ -62,12 +63,14 @@ private:
 Namer::Namer(const Index &All, const Class &Owner,
              llvm::ArrayRef<FoundSite *> Sites,
              std::set<std::string> TakenByBases)
-    : Taken(std::move(TakenByBases)) {
+    : Owner(Owner), Taken(std::move(TakenByBases)) {
   addSpelledNames(All, Owner, Taken);
   std::set<const Node *> Calls;
   for (const FoundSite *S : Sites)
     for (const Wraps &Run : S->Runs)
       for (Role R : Roles) {
+        if (Run[R].Owner != &Owner)
+          continue;
         Point &P = point(Run[R]);
         if (P.Guards.empty() && Run[R].IsPresent)
           Users[P.Name = Run[R].Name].push_back(&P);
@@ -99,13 +102,15 @@ void Namer::name(FoundSite &S) {
   unsigned Set = 0;
   while (!llvm::all_of(First, [&](const Wrap &W) {
     const Point &P = point(W);
-    return !P.Name.empty() || W.IsPresent ||
+    return !P.Name.empty() || W.IsPresent || W.Owner != &Owner ||
            fits(P, quantizerName(Set, roleName(P.Is)));
   }))
     ++Set;
   for (Role R : Roles) {
+    if (First[R].IsPresent || First[R].Owner != &Owner)
+      continue;
     Point &P = point(First[R]);
-    if (P.Name.empty() && !First[R].IsPresent) {
+    if (P.Name.empty()) {
       Users[P.Name = quantizerName(Set, roleName(R))].push_back(&P);
       Given.emplace(Set, R);
     }

@@ -188,27 +188,46 @@ Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
                     "quantizers");
 }
 
+/// The objects that could hold the quantizers of the score product and of the
+/// context product, the best first.
+static llvm::SmallSetVector<std::pair<const Value *, const Value *>, 4>
+possibleOwners(const Flow &Way) {
+  auto Innermost = [](const Value *V) -> const Value * {
+    for (const Frame *In : callStack(V ? V->In : nullptr))
+      if (In->Object)
+        return In->Object;
+    return nullptr;
+  };
+  std::pair Nearest(Innermost(Way.Score), Innermost(Way.Context));
+  llvm::SmallSetVector<std::pair<const Value *, const Value *>, 4> Owners;
+  // A submodule that returns weights keeps q and k, as it does if it applies
+  // them too. One that only multiplies may serve any purpose.
+  if (Nearest.first == Innermost(Way.Softmax) &&
+      llvm::any_of(callStack(Way.Score->In), [&](const Frame *In) {
+        return In->Object == Nearest.second;
+      }))
+    Owners.insert(Nearest);
+  for (const Frame *In : callStack(Way.Score->In))
+    for (const Frame *Other : callStack(Way.Context->In))
+      if (In->Object && In->Object == Other->Object)
+        Owners.insert({In->Object, In->Object});
+  Owners.insert(Nearest);
+  return Owners;
+}
+
 std::variant<Wraps, Finding> Placer::place(const Match &M) const {
   if (M.Problem)
     return *M.Problem;
-  // The objects whose methods run both products, from the innermost.
-  llvm::SmallSetVector<const Value *, 4> Owners;
-  for (const Frame *In : callStack(M.Way.Score->In))
-    for (const Frame *Other : callStack(M.Way.Context->In))
-      if (In->Object && In->Object == Other->Object)
-        Owners.insert(In->Object);
-  if (Owners.empty())
-    Owners.insert(nullptr);
-
   std::optional<Finding> Reason;
-  for (const Value *Owner : Owners) {
+  for (auto [OfScore, OfContext] : possibleOwners(M.Way)) {
     // A lambda's captures change only if its arguments cannot be wrapped.
     for (bool MayCapture : {false, true}) {
       Wraps All;
       std::optional<Finding> Failure;
       for (Role R : Roles) {
-        std::variant<Wrap, Finding> One =
-            place(M.Operands[R], R, Owner, MayCapture);
+        const Use &U = M.Operands[R];
+        std::variant<Wrap, Finding> One = place(
+            U, R, U.Product == M.Way.Score ? OfScore : OfContext, MayCapture);
         if (auto *W = std::get_if<Wrap>(&One))
           All[R] = std::move(*W);
         else if (!Failure)

@@ -20,6 +20,8 @@ struct Wrap {
   bool IsPresent = false;
   /// Capture lists that need `this`, as the offsets of their brackets.
   std::vector<unsigned> Captures = {};
+  /// The class that holds its quantizer. Set once the site is accepted.
+  const Class *Owner = nullptr;
 };
 
 using Wraps = std::array<Wrap, 3>;

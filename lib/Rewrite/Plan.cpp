@@ -29,8 +29,9 @@ static void skipConflicts(ArrayRef<FoundSite *> Sites) {
         if (!Run[R].IsPresent)
           At(Run[R]).emplace(R, Run[R].Axes.argument());
   for (FoundSite *S : Sites)
-    if (llvm::any_of(S->Runs.front(),
-                     [&](const Wrap &W) { return At(W).size() > 1; }))
+    if (!S->Runs.empty() && llvm::any_of(S->Runs.front(), [&](const Wrap &W) {
+          return At(W).size() > 1;
+        }))
       S->skip(
           {FindingKind::CannotWrap, S->Report.Score,
            "attention is not quantized: one expression is used in two roles "
@@ -101,7 +102,7 @@ void ClassRewriter::rewrite(const Class &Owner,
   Edits Planned;
   for (const FoundSite *S : Sites)
     for (const Wrap &W : S->Runs.front())
-      if (!W.IsPresent)
+      if (!W.IsPresent && W.Owner == &Owner)
         addWrap(All, Owner, W, Planned);
   std::optional<Finding> Problem =
       addMembers(All, Owner, Names[&Owner], Planned);
@@ -135,8 +136,10 @@ Plan plan(const Program &Code, const PlanOptions &Options) {
 
   llvm::MapVector<const Class *, std::vector<FoundSite *>> ByOwner;
   for (FoundSite &S : Found.Sites)
-    if (S.Owner && !S.Runs.empty())
-      ByOwner[S.Owner].push_back(&S);
+    if (!S.Runs.empty())
+      for (const Wrap &W : S.Runs.front())
+        if (W.Owner && !llvm::is_contained(ByOwner[W.Owner], &S))
+          ByOwner[W.Owner].push_back(&S);
   auto Owners = ByOwner.takeVector();
   llvm::stable_sort(Owners, [](const auto &A, const auto &B) {
     return A.first->Bases.size() < B.first->Bases.size();

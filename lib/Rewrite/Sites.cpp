@@ -53,7 +53,7 @@ private:
   void search(const Graph &G, const Class *Root);
   bool belongsTo(const Class *Root, const Frame *In) const;
   void addSite(const Match &M, const Placer &Places, const Class *Root);
-  const Class *ownerOf(const Wraps &Operands) const;
+  void chooseOwners(Wraps &Operands) const;
   void addKernels(const Graph &G, llvm::ArrayRef<Match> Found,
                   const Class *Root);
   void addUnfollowed(const Graph &G, const Class *Root);
@@ -97,14 +97,16 @@ std::optional<Finding> SiteFinder::exclusion(const Class *Owner,
   return std::nullopt;
 }
 
-/// The members go in the class that all the wrapping methods can see.
-const Class *SiteFinder::ownerOf(const Wraps &Operands) const {
-  const Class *Owner = nullptr;
-  for (const Wrap &W : Operands)
-    if (const Class *C = All.classOf(*W.In->Code))
-      if (!Owner || llvm::is_contained(All.bases(*Owner), C))
-        Owner = C;
-  return Owner;
+/// The members go in the class that all of an object's wrapping methods see.
+void SiteFinder::chooseOwners(Wraps &Operands) const {
+  for (Wrap &W : Operands) {
+    W.Owner = All.classOf(*W.In->Code);
+    for (const Wrap &Other : Operands)
+      if (const Class *C = All.classOf(*Other.In->Code);
+          W.Owner && Other.In->Object == W.In->Object &&
+          llvm::is_contained(All.bases(*W.Owner), C))
+        W.Owner = C;
+  }
 }
 
 void SiteFinder::addSite(const Match &M, const Placer &Places,
@@ -119,8 +121,10 @@ void SiteFinder::addSite(const Match &M, const Placer &Places,
     Wanted.addDefinition(*M.Way.Obstacle->Syntax->Callee);
 
   std::variant<Wraps, Finding> Placed = Places.place(M);
-  const Wraps *Operands = std::get_if<Wraps>(&Placed);
-  const Class *Owner = Operands ? ownerOf(*Operands) : nullptr;
+  Wraps *Operands = std::get_if<Wraps>(&Placed);
+  if (Operands)
+    chooseOwners(*Operands);
+  const Class *Owner = Operands ? (*Operands)[Query].Owner : nullptr;
   FoundSite New{describeSite(M, Operands), Owner ? Owner : Root, {}};
   New.Report.Owner = New.Owner ? New.Owner->QualifiedName : "";
 

@@ -45,53 +45,91 @@ static void addStockLayers(const Index &All, const Exclusions &Excluded,
   }
 }
 
+/// The tokens between the parentheses that follow Callee.
+static ArrayRef<Token> argumentsOf(const Token &Callee,
+                                   ArrayRef<Token> Tokens) {
+  int Depth = 0;
+  return Tokens.drop_front(&Callee - Tokens.begin() + 1)
+      .take_while([&](const Token &T) {
+        return (Depth += (T.Text == "(") - (T.Text == ")")) > 0;
+      });
+}
+
+/// Whether a call looks like a kernel, by its name or by taking the variables
+/// that a site in the same function takes.
+static bool resemblesKernel(const Token &Callee, ArrayRef<Token> Arguments,
+                            ArrayRef<const Site *> Near) {
+  auto Count = [&](llvm::StringRef Text) {
+    return llvm::count_if(Arguments,
+                          [&](const Token &T) { return T.Text == Text; });
+  };
+  auto IsTaken = [&](const Operand &O) {
+    std::vector<Token> Words = tokenize(O.Text);
+    return !Words.empty() && Count(Words.front().Text) > 0;
+  };
+  bool IsMacro = Callee.Text == Callee.Text.upper();
+  return Count(",") >= 2 && !IsMacro &&
+         (isNamedLikeAttention(Callee.Text) ||
+          llvm::any_of(Near, [&](const Site *S) {
+            return !S->Operands.empty() && llvm::all_of(S->Operands, IsTaken);
+          }));
+}
+
 /// The first call in a piece of text that suggests attention.
-static const Token *findAttentionCall(ArrayRef<Token> Tokens, bool IsNearSite) {
-  const Token *Product = nullptr, *Softmax = nullptr;
+static const Token *findAttentionCall(ArrayRef<Token> Tokens, bool IsInFunction,
+                                      ArrayRef<const Site *> Near) {
+  // An earlier run, with other flags, has been here.
+  if (llvm::any_of(Tokens, [](const Token &T) {
+        return T.Text.ends_with("_bmm_quantizer");
+      }))
+    return nullptr;
+  const Token *Product = nullptr;
+  bool HasSoftmax = false;
   for (const Token &T : Tokens) {
-    // An earlier run, with other flags, has been here.
-    if (T.Text.ends_with("_bmm_quantizer"))
-      return nullptr;
-  }
-  for (const Token &T : Tokens.drop_back(!Tokens.empty())) {
-    if (T.Kind != Token::Identifier || (&T)[1].Text != "(")
+    if (T.Kind != Token::Identifier)
       continue;
-    Op Kind = lookupOp(T.Text).Kind;
-    if (Kind == Op::Attention || (IsNearSite && isNamedLikeAttention(T.Text)))
+    HasSoftmax |= T.Text.contains_insensitive("softmax");
+    ArrayRef<Token> Arguments = argumentsOf(T, Tokens);
+    Op Kind = Arguments.empty() ? Op::Undefined : lookupOp(T.Text).Kind;
+    if (Kind == Op::Attention || (Kind == Op::Opaque && IsInFunction &&
+                                  resemblesKernel(T, Arguments, Near)))
       return &T;
     if (Kind == Op::Product && !Product)
       Product = &T;
-    if (Kind == Op::Softmax)
-      Softmax = &T;
   }
-  return Softmax || IsNearSite ? Product : nullptr;
+  return HasSoftmax || !Near.empty() ? Product : nullptr;
 }
 
 static void addInactive(const Index &All, const Exclusions &Excluded,
                         FoundSites &Found) {
-  std::set<Place> Products;
-  for (const FoundSite &S : Found.Sites)
-    Products.insert({S.Report.Score, S.Report.Context});
-
   for (const auto &[Path, Regions] : All.Code.Inactive) {
     const SourceFile &File = *All.Code.Files.at(Path);
-    auto HasSite = [&](Range R) {
-      return Products.lower_bound(File.place(R.Begin)) !=
-             Products.lower_bound(File.place(R.End));
+    auto SitesIn = [&](Range R) {
+      auto IsInside = [&](const Place &P) {
+        return File.place(R.Begin) <= P && P < File.place(R.End);
+      };
+      std::vector<const Site *> Sites;
+      for (const FoundSite &S : Found.Sites)
+        if (IsInside(S.Report.Score) || IsInside(S.Report.Context) ||
+            (!S.Runs.empty() &&
+             IsInside(S.Runs[0][Query].In->place(*S.Runs[0][Query].Call))))
+          Sites.push_back(&S.Report);
+      return Sites;
     };
     for (Range Region : Regions) {
       // Another translation unit may have compiled it.
-      bool WasSeen = HasSite(Region);
+      bool WasSeen = !SitesIn(Region).empty();
       const Function *Around = nullptr;
       for (const Function *F : All.functions()) {
-        if (F->File->path() != Path)
+        if (F->File.get() != &File)
           continue;
         WasSeen |= Region.contains(F->Bytes.Begin);
         if (F->Bytes.contains(Region.Begin))
           Around = F;
       }
-      const Token *Call = findAttentionCall(File.tokens(Region),
-                                            Around && HasSite(Around->Bytes));
+      const Token *Call =
+          findAttentionCall(File.tokens(Region), Around != nullptr,
+                            SitesIn(Around ? Around->Bytes : Range()));
       if (Call && !WasSeen &&
           !Excluded.check(Around ? All.classOf(*Around) : nullptr, File,
                           Call->Bytes.Begin))

@@ -165,6 +165,10 @@ Node Lowering::lowerCall(const CallExpr &E) {
     std::string Layer = layerName(Shape.ReceiverClass);
     if (Layer.empty() && Method)
       Layer = layerName(Method->getParent());
+    // What these two do depends on the layers that they were given.
+    if (Layer == "nn::Sequential" ||
+        (Method && Method->getParent()->getName() == "AnyModule"))
+      return OnReceiver(Node::Invoke, Shape.Name);
     if (!Layer.empty())
       return withArguments(named(make(Node::Library), Layer), Shape);
   }

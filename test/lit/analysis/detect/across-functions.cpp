@@ -74,6 +74,47 @@ struct SoftmaxInSubmodule : Module {
   // CHECK: normalize(q_bmm_quantizer(q).matmul(k_bmm_quantizer(k).mT())).matmul(v_bmm_quantizer(v));
 };
 
+// A submodule gives the weights, and its parent applies them.
+struct WeigherImpl : Module {
+  torch::nn::Linear project{8, 8};
+  Tensor forward(Tensor q, Tensor k) { return q.bmm(project(k).mT()).softmax(-1); }
+  // CHECK: q_bmm_quantizer(q).bmm(k_bmm_quantizer(project(k)).mT())
+};
+// CHECK-NOT: v_bmm_quantizer{
+TORCH_MODULE(Weigher);
+struct Decoder : Module {
+  Weigher weigh;
+  Tensor forward(Tensor h, Tensor states) { return weigh(h, states).bmm(states); }
+  // CHECK: weigh(h, states).bmm(v_bmm_quantizer(states));
+};
+
+// The child's attention is whole, and the parent uses its weights again.
+struct PairImpl : Module {
+  std::pair<Tensor, Tensor> forward(Tensor q, Tensor k, Tensor v) {
+    auto p = q.bmm(k.mT()).softmax(-1);
+    // CHECK: q_bmm_quantizer(q).bmm(k_bmm_quantizer(k).mT())
+    return {p.bmm(v), p};
+    // CHECK: p.bmm(v_bmm_quantizer(v))
+  }
+};
+TORCH_MODULE(Pair);
+struct Pointer : Module {
+  Pair attend;
+  Tensor forward(Tensor x, Tensor words) { return attend(x, x, x).second.bmm(words); }
+  // CHECK: attend(x, x, x).second.bmm(v_bmm_quantizer(words));
+};
+
+// A submodule that only multiplies is a helper.
+struct TimesImpl : Module {
+  Tensor forward(Tensor a, Tensor b) { return a.matmul(b); }
+};
+TORCH_MODULE(Times);
+struct ProductsInSubmodules : Module {
+  Times first, second;
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return second(first(q, k.mT()).softmax(-1), v); }
+  // CHECK: second(first(q_bmm_quantizer(q), k_bmm_quantizer(k).mT()).softmax(-1), v_bmm_quantizer(v));
+};
+
 // A parent gets no quantizers for its child's attention.
 struct Parent : Module {
   std::shared_ptr<ThroughReturn> child;

@@ -112,3 +112,27 @@ struct CachedAndGrouped : Module {
     // CHECK: p.matmul(v_bmm_quantizer(values.slice(2, 0, 9)));
   }
 };
+
+struct TypeErasedLayers : Module {
+  torch::nn::AnyModule drop;
+  torch::nn::Sequential weigh{torch::nn::Softmax(-1), torch::nn::Dropout(0.1)};
+  TypeErasedLayers() { drop = register_module("drop", torch::nn::Dropout(0.1)); }
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return drop.forward(weigh->forward(q.bmm(k.mT()))).bmm(v); }
+  // CHECK: q_bmm_quantizer(q).bmm(k_bmm_quantizer(k).mT()))).bmm(v_bmm_quantizer(v));
+};
+
+struct OnlineSoftmax : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v, Tensor top, Tensor total, Tensor y) {
+    for (int64_t j = 0; j < k.size(2); j += 4) {
+      auto s = q.matmul(k.narrow(2, j, 4).mT());
+      // CHECK: q_bmm_quantizer(q).matmul(k_bmm_quantizer(k.narrow(2, j, 4)).mT());
+      auto next = torch::max(top, s.amax(-1, true));
+      auto e = (s - next).exp(), shrink = (top - next).exp();
+      total = total * shrink + e.sum(-1, true);
+      y = y * shrink + e.matmul(v.narrow(2, j, 4));
+      // CHECK: e.matmul(v_bmm_quantizer(v.narrow(2, j, 4)));
+      top = next;
+    }
+    return y / total;
+  }
+};

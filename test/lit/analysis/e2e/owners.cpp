@@ -1,6 +1,6 @@
 // REQUIRES: runtime
 // RUN: %rewrite %s --any-calls
-// RUN: %run_rewritten owners.cpp
+// RUN: %run_rewritten
 #include "roles.h"
 using torch::Tensor;
 using torch::nn::Module;

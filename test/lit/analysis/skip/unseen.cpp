@@ -65,6 +65,20 @@ struct InMacroArgument : Module {
   // CHECK: TWICE(q_bmm_quantizer(q).matmul(k_bmm_quantizer(k, "...dt")).softmax(-1).matmul(v_bmm_quantizer(v)));
 };
 
+struct InactiveKernel : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+#ifdef CHECKED
+    TORCH_CHECK(q.dim() == 4, k.sizes(), v.sizes());
+#endif
+#if HAVE_GPU
+    if (q.is_cuda()) return fused(q, k, v);
+    // DIAG: :[[@LINE-1]]:{{.*}} warning: 'fused' may be attention{{.*}} [inactive-code]
+#endif
+    return at::scaled_dot_product_attention(q, k, v);
+    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(k), v_bmm_quantizer(v));
+  }
+};
+
 #if WITH_ATTENTION
 struct Inactive : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) { return q.bmm(k).softmax(-1).bmm(v); }
