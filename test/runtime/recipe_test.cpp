@@ -166,7 +166,7 @@ TEST_F(Recipes, FilesLoadAsPeopleSaveThem) {
       "    num_bits: E4M3\r\n    axis: 1",
       "---\nversion: 1\nquant_cfg:\n- regex: k\n  enable: True\n"
       "  cfg: {num_bits: e4m3, axis: [1]}\n...\n",
-      "\xef\xbb\xbf{\r\n\t\"quant_cfg\": [{\"regex\": \"k\",\r\n"
+      "\xef\xbb\xbf{ // a comment\r\n\t\"quant_cfg\": [{\"regex\": \"k\",\r\n"
       "\t\"note\": \"\\ud83d\\ude00\", \"cfg\": {\"num_bits\": [4, 3], "
       "\"axis\": 1}}]}\r\n"};
   for (const std::string& text : files) {

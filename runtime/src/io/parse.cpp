@@ -120,7 +120,12 @@ class JsonReader : public nlohmann::json_sax<nlohmann::json> {
 
   /// Returns the syntax error, if there is one.
   std::optional<std::string> read() {
-    nlohmann::json::sax_parse(stream_, this);
+    nlohmann::json::sax_parse(
+        stream_,
+        this,
+        nlohmann::json::input_format_t::json,
+        /*strict=*/true,
+        /*ignore_comments=*/line_ > 0);
     return error_;
   }
 
