@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import unittest
 from pathlib import Path
 
@@ -41,10 +43,11 @@ class DemoTest(unittest.TestCase):
         cls.scores = {s["label"]: s for s in read_json(cls.output / "quantized.json")["scores"]}
 
     @classmethod
-    def demo(cls, *options):
+    def demo(cls, *options, **variables):
+        hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(cls.scratch / "hub")}
         return subprocess.run(
             [sys.executable, EXAMPLES / "gpt2" / "demo.py", "--build-dir", BUILD_DIR, *options],
-            env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(cls.scratch / "hub")},
+            env=os.environ | hub | variables,
             capture_output=True,
             text=True,
         )
@@ -72,6 +75,23 @@ class DemoTest(unittest.TestCase):
         results = self.offline.stdout.split("== Results")[1]
         self.assertIn("logit error", results)
         self.assertNotIn("perplexity", results)
+
+    def test_a_hub_that_hangs_up_counts_as_unreachable(self):
+        class HangUp(socketserver.BaseRequestHandler):
+            def handle(self):
+                self.request.recv(65536)
+
+        server = self.enterContext(socketserver.TCPServer(("127.0.0.1", 0), HangUp))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.shutdown)
+        result = self.demo(
+            *("--output", self.scratch / "hang-up", "--score-tokens", "2"),
+            HF_HUB_OFFLINE="0",
+            HF_ENDPOINT=f"http://127.0.0.1:{server.server_address[1]}",
+            no_proxy="127.0.0.1",
+        )
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertIn("Hugging Face cannot be reached", result.stdout)
 
     def test_calibration_and_scoring_use_different_tokens(self):
         tokens = Tokenizer.from_file(str(self.model / "tokenizer.json")).encode(TEXT).ids

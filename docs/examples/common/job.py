@@ -44,6 +44,12 @@ def find_model(name: str) -> Path | None:
             raise ExampleError(
                 f"{name} is neither a folder nor a model that Hugging Face serves: {error}"
             ) from error
+        except OSError:
+            raise
+        except Exception as error:
+            # A broken connection raises a type of whichever HTTP client the hub library uses.
+            print(f"The download failed: {error}")
+            return None
     if missing := [file for file in MODEL_FILES if not (folder / file).is_file()]:
         raise ExampleError(f"{name} has no {' and no '.join(missing)}")
     return folder.resolve()
