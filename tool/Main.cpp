@@ -6,6 +6,7 @@
 #include "llvm/Support/Path.h"
 
 #include <csignal>
+#include <malloc.h>
 
 using namespace llvm;
 
@@ -96,6 +97,12 @@ std::string cacheFolder() {
 int main(int Count, const char **Arguments) {
   // A file size limit should be an error, not the end of the process.
   std::signal(SIGXFSZ, SIG_IGN);
+#ifdef __GLIBC__
+  // An AST is many small blocks. Growing the heap in large steps saves a tenth
+  // of a parse.
+  mallopt(M_TOP_PAD, 64 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+#endif
 
   attnquant::driver::Options Asked;
   const char **End = Arguments + Count;

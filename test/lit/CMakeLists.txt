@@ -8,9 +8,11 @@ find_program(ATTNQUANT_CLANG clang++ HINTS "${LLVM_TOOLS_BINARY_DIR}" REQUIRED)
 find_program(ATTNQUANT_FILECHECK FileCheck
   HINTS "${LLVM_TOOLS_BINARY_DIR}" "${LLVM_INSTALL_PREFIX}/libexec/llvm" REQUIRED)
 
+get_target_property(torch_library torch LOCATION)
+cmake_path(GET torch_library PARENT_PATH torch_library_dir)
+cmake_path(GET torch_library_dir PARENT_PATH torch_prefix)
 set(torch_flags -std=c++20
-  -isystem "${TORCH_INSTALL_PREFIX}/include"
-  -isystem "${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include")
+  -isystem "${torch_prefix}/include" -isystem "${torch_prefix}/include/torch/csrc/api/include")
 set(torch_pch "${CMAKE_CURRENT_BINARY_DIR}/torch.pch")
 file(CONFIGURE OUTPUT torch-pch.h CONTENT "#include <torch/torch.h>\n")
 add_custom_command(OUTPUT "${torch_pch}"
