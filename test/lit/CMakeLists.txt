@@ -17,7 +17,7 @@ set(torch_pch "${CMAKE_CURRENT_BINARY_DIR}/torch.pch")
 file(CONFIGURE OUTPUT torch-pch.h CONTENT "#include <torch/torch.h>\n")
 add_custom_command(OUTPUT "${torch_pch}"
   COMMAND "${ATTNQUANT_CLANG}" ${torch_flags} -fpch-instantiate-templates
-    -x c++-header torch-pch.h -o "${torch_pch}" -MD -MF torch.pch.d
+    -c -x c++-header torch-pch.h -o "${torch_pch}" -MD -MF torch.pch.d
   DEPFILE torch.pch.d
   COMMENT "Precompiling LibTorch for the tests"
   VERBATIM)
