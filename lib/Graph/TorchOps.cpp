@@ -154,7 +154,10 @@ bool isNamedLikeAttention(StringRef Function) {
     return Function.contains_insensitive(Word);
   };
   return llvm::any_of(std::array{"attention", "attn", "sdpa", "mha"}, Has) &&
-         llvm::none_of(std::array{"mask", "bias", "meta", "backward"}, Has);
+         llvm::none_of(std::array{"mask", "bias", "metadata", "backward"},
+                       [&](StringRef Word) {
+                         return Function.ends_with_insensitive(Word);
+                       });
 }
 
 bool mayHoldAttention(StringRef Text) {

@@ -191,10 +191,11 @@ void SiteFinder::addKernels(const Graph &G, llvm::ArrayRef<Match> Found,
 void SiteFinder::addUnfollowed(const Graph &G, const Class *Root) {
   for (const Value *Call : G.Unfollowed) {
     const Declaration *Callee = Call->Syntax->Callee.get();
-    bool Matters = !Callee || llvm::any_of(All.Code.definitions(Callee->Id),
-                                           [&](const Function *F) {
-                                             return All.holdsProduct(*F);
-                                           });
+    bool Matters = !Callee ? All.holdsProduct(*Call->In->Code)
+                           : llvm::any_of(All.Code.definitions(Callee->Id),
+                                          [&](const Function *F) {
+                                            return All.holdsProduct(*F);
+                                          });
     if (Matters && belongsTo(Root, Call->In) && !exclusion(Root, *Call)) {
       Result.Findings.push_back({FindingKind::TooComplex, Call->place(),
                                  "this call is recursive or nested too deeply "

@@ -68,7 +68,10 @@ static bool resemblesKernel(const Token &Callee, ArrayRef<Token> Arguments,
     return !Words.empty() && Count(Words.front().Text) > 0;
   };
   bool IsMacro = Callee.Text == Callee.Text.upper();
-  return Count(",") >= 2 && !IsMacro &&
+  const Token &Before = (&Callee)[-1];
+  bool IsDeclared = Before.Kind == Token::Identifier && !Callee.StartsLine &&
+                    !llvm::is_contained({"return", "else"}, Before.Text);
+  return Count(",") >= 2 && !IsMacro && !IsDeclared &&
          (isNamedLikeAttention(Callee.Text) ||
           llvm::any_of(Near, [&](const Site *S) {
             return !S->Operands.empty() && llvm::all_of(S->Operands, IsTaken);

@@ -127,6 +127,7 @@ Node Lowering::lowerLambda(const LambdaExpr &E) {
 
   Steps.Children.push_back(
       numbered(make(Node::Closure), Result.Lambdas.size()));
+  Steps.Children.back().Offset = Where.offset(E.getBeginLoc());
   Result.Lambdas.push_back(std::move(Lowered));
   return Steps;
 }

@@ -70,6 +70,12 @@ struct InactiveKernel : Module {
 #ifdef CHECKED
     TORCH_CHECK(q.dim() == 4, k.sizes(), v.sizes());
 #endif
+#if HAVE_VENDOR
+    Descriptor out_attn(q, 1, 2);
+    auto mask = make_attention_mask(1, 2, 3);
+    masked_attention_f16(stream, packed, out);
+    // DIAG: :[[@LINE-1]]:{{.*}} warning: 'masked_attention_f16' may be attention{{.*}} [inactive-code]
+#endif
 #if HAVE_GPU
     if (q.is_cuda()) return fused(q, k, v);
     // DIAG: :[[@LINE-1]]:{{.*}} warning: 'fused' may be attention{{.*}} [inactive-code]
