@@ -195,7 +195,8 @@ TensorQuantizer::TensorQuantizer(std::shared_ptr<detail::Quantizer> impl)
 void TensorQuantizer::bind(
     torch::nn::Module* parent,
     const std::type_info& owner,
-    std::string_view name) {
+    std::string_view name,
+    Placement) {
   const std::string key(name);
   if (parent) {
     const auto children = parent->named_children();

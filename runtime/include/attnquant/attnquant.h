@@ -2,6 +2,7 @@
 #pragma once
 
 #include <attnquant/calibrate.h>
+#include <attnquant/codes.h>
 #include <attnquant/config.h>
 #include <attnquant/model.h>
 #include <attnquant/recipe.h>

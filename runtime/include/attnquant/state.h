@@ -19,6 +19,21 @@ ATTNQUANT_API void save_state(
 ATTNQUANT_API void load_state(
     ModelRef model, const std::filesystem::path& path);
 
+struct LoadOptions {
+  /// A wildcard for the model's quantizers to load. The others stay as they are.
+  std::string quantizer_name = "*";
+  /// Maps a name in the model to its name in the file.
+  std::function<std::string(const std::string&)> rename = {};
+};
+
+/// Takes configurations and scales from the state file of another model, such
+/// as a decoding model's for a prefill model. They are then fixed:
+/// `unfreeze_observers` leaves them alone. The file may hold more quantizers.
+ATTNQUANT_API void load_scales(
+    ModelRef model,
+    const std::filesystem::path& path,
+    const LoadOptions& options = {});
+
 /// Writes the state that max or min-max calibration on the data of all
 /// `shards` would have given.
 ATTNQUANT_API void merge_states(

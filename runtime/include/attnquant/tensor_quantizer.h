@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string_view>
 #include <type_traits>
@@ -17,8 +18,31 @@ class Module;
 
 namespace attnquant {
 
+/// Where a k or v quantizer stands: at the product, or where new tokens enter
+/// the KV cache.
+enum class Placement { kProduct, kCache };
+
+enum class Layer { kLinear, kConv, kConvTranspose };
+
 namespace detail {
+
 class Quantizer;
+template <typename Impl>
+class QuantizedLayer;
+
+template <typename Owner>
+torch::nn::Module* as_module([[maybe_unused]] Owner& owner) {
+  if constexpr (std::is_base_of_v<torch::nn::Module, Owner>) {
+    // Only this kind of cast reaches a private base.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wold-style-cast"
+    return (torch::nn::Module*)std::addressof(owner);
+#pragma GCC diagnostic pop
+  } else {
+    return nullptr;
+  }
+}
+
 } // namespace detail
 
 /// Fake-quantizes the tensors that pass through it. A new one is off, and
@@ -30,16 +54,19 @@ class ATTNQUANT_API TensorQuantizer {
   /// Attaches to `owner`. An owner that is no `torch::nn::Module` gets a
   /// quantizer of its own, which a `Collector` can reach.
   template <typename Owner>
-  TensorQuantizer(Owner& owner, std::string_view name) {
-    bind(as_module(owner), typeid(Owner), name);
+  TensorQuantizer(
+      Owner& owner,
+      std::string_view name,
+      Placement placement = Placement::kProduct) {
+    bind(detail::as_module(owner), typeid(Owner), name, placement);
   }
 
   /// Refers to the child `name` of `owner`, which is registered if it is not
   /// there. Does nothing if `owner` is no `torch::nn::Module`.
   template <typename Owner>
   void attach(Owner& owner, std::string_view name) {
-    if (torch::nn::Module* parent = as_module(owner)) {
-      bind(parent, typeid(Owner), name);
+    if (torch::nn::Module* parent = detail::as_module(owner)) {
+      bind(parent, typeid(Owner), name, placement());
     }
   }
 
@@ -55,6 +82,7 @@ class ATTNQUANT_API TensorQuantizer {
       std::source_location caller = std::source_location::current()) const;
 
   bool is_enabled() const;
+  Placement placement() const;
 
   /// A float32 copy of the calibrated or constant range, undefined if there is
   /// none.
@@ -68,25 +96,148 @@ class ATTNQUANT_API TensorQuantizer {
 
   explicit TensorQuantizer(std::shared_ptr<detail::Quantizer> impl);
 
+  void bind(
+      torch::nn::Module* parent,
+      const std::type_info& owner,
+      std::string_view name,
+      Placement placement);
+
+  std::shared_ptr<detail::Quantizer> impl_;
+};
+
+/// The input, weight, bias and output quantizers of one linear or convolution
+/// layer. The layer's owner holds them, and recipes know them as
+/// "<name>.input_quantizer" and so on. A handle, like `TensorQuantizer`.
+class ATTNQUANT_API LayerQuantizers {
+ public:
+  /// `name` is the layer's own.
   template <typename Owner>
-  static torch::nn::Module* as_module([[maybe_unused]] Owner& owner) {
-    if constexpr (std::is_base_of_v<torch::nn::Module, Owner>) {
-      // Only this kind of cast reaches a private base.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wold-style-cast"
-      return (torch::nn::Module*)std::addressof(owner);
-#pragma GCC diagnostic pop
-    } else {
-      return nullptr;
+  LayerQuantizers(Owner& owner, std::string_view name, Layer layer)
+      : layer_(layer) {
+    bind(detail::as_module(owner), typeid(Owner), name);
+  }
+
+  template <typename Owner>
+  void attach(Owner& owner, std::string_view name) {
+    if (torch::nn::Module* parent = detail::as_module(owner)) {
+      bind(parent, typeid(Owner), name);
     }
   }
+
+  LayerQuantizers(const LayerQuantizers&) = default;
+  LayerQuantizers& operator=(const LayerQuantizers&) = default;
+
+  /// Stands in for a layer, or its holder or pointer, within one expression:
+  /// `up_quantizers(up)(x)` or `up_quantizers(up)->forward(x)`.
+  template <typename Held>
+  auto operator()(
+      const Held& layer,
+      std::source_location caller = std::source_location::current()) const {
+    if constexpr (std::is_base_of_v<torch::nn::Module, Held>) {
+      return detail::QuantizedLayer<Held>(*this, layer, caller);
+    } else {
+      return (*this)(*layer, caller);
+    }
+  }
+
+  // For the functional forms, in any order.
+  at::Tensor input(
+      const at::Tensor& x,
+      std::source_location caller = std::source_location::current()) const;
+  at::Tensor weight(
+      const at::Tensor& w,
+      std::source_location caller = std::source_location::current()) const;
+  /// An int32 bias needs static input and weight scales here.
+  at::Tensor bias(
+      const at::Tensor& b,
+      std::source_location caller = std::source_location::current()) const;
+  // A template, so that `bias({})` is not ambiguous.
+  template <typename = void>
+  std::optional<at::Tensor> bias(
+      const std::optional<at::Tensor>& b,
+      std::source_location caller = std::source_location::current()) const {
+    return b ? std::optional(bias(*b, caller)) : std::nullopt;
+  }
+  at::Tensor output(
+      const at::Tensor& y,
+      std::source_location caller = std::source_location::current()) const;
+
+ private:
+  template <typename Impl>
+  friend class detail::QuantizedLayer;
+
+  struct Operands {
+    at::Tensor input;
+    at::Tensor weight;
+    at::Tensor bias;
+  };
 
   void bind(
       torch::nn::Module* parent,
       const std::type_info& owner,
       std::string_view name);
+  bool is_idle() const;
+  Operands apply(const Operands& operands, std::source_location caller) const;
 
-  std::shared_ptr<detail::Quantizer> impl_;
+  Layer layer_;
+  std::shared_ptr<detail::Quantizer> input_;
+  std::shared_ptr<detail::Quantizer> weight_;
+  std::shared_ptr<detail::Quantizer> bias_;
+  std::shared_ptr<detail::Quantizer> output_;
 };
+
+namespace detail {
+
+template <typename Impl>
+class QuantizedLayer {
+ public:
+  QuantizedLayer(
+      const LayerQuantizers& quantizers,
+      const Impl& layer,
+      std::source_location caller)
+      : quantizers_(quantizers), layer_(layer), caller_(caller) {}
+
+  at::Tensor forward(const at::Tensor& x) const {
+    return run(x);
+  }
+  at::Tensor forward(
+      const at::Tensor& x,
+      const std::optional<at::IntArrayRef>& output_size) const {
+    return run(x, output_size);
+  }
+  template <typename... Args>
+  at::Tensor operator()(const Args&... args) const {
+    return forward(args...);
+  }
+  const QuantizedLayer* operator->() const {
+    return this;
+  }
+  const QuantizedLayer& operator*() const {
+    return *this;
+  }
+
+ private:
+  template <typename... Args>
+  at::Tensor run(const at::Tensor& x, const Args&... args) const {
+    if (quantizers_.is_idle()) {
+      // These layers' `forward` changes nothing, but is not declared const.
+      return const_cast<Impl&>(layer_).forward(x, args...);
+    }
+    const auto rounded =
+        quantizers_.apply({x, layer_.weight, layer_.bias}, caller_);
+    // A shallow copy computes just as the layer does, while other threads
+    // still see the float weights.
+    Impl copy(layer_);
+    copy.weight = rounded.weight;
+    copy.bias = rounded.bias;
+    return quantizers_.output(copy.forward(rounded.input, args...), caller_);
+  }
+
+  const LayerQuantizers& quantizers_;
+  const Impl& layer_;
+  std::source_location caller_;
+};
+
+} // namespace detail
 
 } // namespace attnquant
