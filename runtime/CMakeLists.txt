@@ -50,14 +50,18 @@ target_compile_options(attnquant_runtime_kernels PRIVATE -O2)
 
 attnquant_runtime_part(attnquant_runtime_tensors
   src/calibrate.cpp
+  src/codes.cpp
   src/collection.cpp
   src/export.cpp
+  src/layer_quantizers.cpp
+  src/links.cpp
   src/quant/fake_quant.cpp
   src/quant/fused.cpp
   src/quant/groups.cpp
   src/quant/histogram.cpp
   src/quant/layout.cpp
   src/quant/observer.cpp
+  src/quant/packing.cpp
   src/quant/parameters.cpp
   src/quant/reference.cpp
   src/quant/tiling.cpp

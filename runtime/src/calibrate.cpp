@@ -2,6 +2,7 @@
 
 #include "collection.h"
 #include "error.h"
+#include "links.h"
 #include "recipe/config_traits.h"
 #include "strays.h"
 #include "transaction.h"
@@ -70,25 +71,60 @@ void run_search(
   }
 }
 
+/// Stands in for a loop where only weights need data.
+void observe_weights(const std::vector<Member>& members) {
+  for (const Member& member : members) {
+    if (member.weight.defined()) {
+      member.quantizer->handle()(member.weight);
+    }
+  }
+}
+
+/// A rule for whole layers also reaches those that have no bias.
+void disable_unused_biases(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (members[i].quantizer->site().role == Role::kBias &&
+        states[i].calibrates() && !states[i].observer.has_data()) {
+      states[i].setting.enable = false;
+      states[i].setting.note = "calibration saw no bias";
+    }
+  }
+}
+
 void calibrate(
     const std::vector<Member>& members,
     std::vector<State>& states,
     const std::function<void()>& loop) {
-  if (!loop) {
-    require_data(states, "quantize needs a calibration loop for");
-    return;
-  }
+  const std::function<void()> pass =
+      loop ? loop : [&] { observe_weights(members); };
   {
     const StrayWatch watch;
-    run_pass(members, states, loop);
-    watch.warn_of_strays();
+    run_pass(members, states, pass);
+    if (loop) {
+      watch.warn_of_strays();
+      disable_unused_biases(members, states);
+    }
   }
   require_data(
       states,
-      "the calibration loop must reach every enabled static quantizer, or a "
-      "rule must disable it. It never reached");
+      loop ? "the calibration loop must reach every enabled static quantizer, "
+             "or a rule must disable it. It never reached"
+           : "quantize needs a calibration loop for");
   if (std::ranges::any_of(states, searches)) {
-    run_search(members, states, loop);
+    run_search(members, states, pass);
+  }
+}
+
+void warn_of_lone_scales(const std::vector<State>& states) {
+  for (const auto& [label, group] : scale_groups(states)) {
+    if (group.size() == 1) {
+      warn(
+          fmt::format(
+              "the shared scale '{}' has only one enabled quantizer, {}",
+              label,
+              states[group.front()].name));
+    }
   }
 }
 
@@ -111,14 +147,20 @@ void quantize(
     states[i].mode = Mode::kCalibrating;
   }
 
+  check_links(members, states);
+  warn_of_lone_scales(states);
+
   Transaction transaction(members);
   calibrate(members, states, loop);
-  for (size_t i = 0; i < members.size(); ++i) {
-    const State& state = states[i];
+  for (State& state : states) {
     const Statistics statistics = state.calibrates()
                                       ? state.observer.result(state.setting.cfg)
                                       : Statistics();
-    install(*members[i].quantizer, {state.name, state.setting, statistics});
+    state = State(state.name, state.setting, statistics);
+  }
+  unite_ranges(states);
+  for (size_t i = 0; i < members.size(); ++i) {
+    install(*members[i].quantizer, states[i]);
   }
   transaction.commit();
 }
@@ -143,6 +185,9 @@ void unfreeze_observers(ModelRef model) {
     if (state.mode == Mode::kCalibrating) {
       fail("call unfreeze_observers after quantize, not in its loop");
     }
+    if (state.is_fixed || !state.setting.shared_scale.empty()) {
+      continue; // It must stay equal to another scale.
+    }
     if (uses_histogram(cfg) || searches(state)) {
       fail(
           "{}: only max, min_max and moving_average can go on observing, not "
@@ -156,7 +201,9 @@ void unfreeze_observers(ModelRef model) {
     any = true;
   }
   if (!any) {
-    fail("no quantizer has a calibrated range to update; call quantize first");
+    fail(
+        "no quantizer has a calibrated range to update; call quantize first. "
+        "Shared and fixed scales never change");
   }
   transaction.commit();
 }

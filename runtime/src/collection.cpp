@@ -14,10 +14,29 @@ std::vector<Collection*> open_collections;
 
 Member describe(std::string name, std::shared_ptr<Quantizer> quantizer) {
   Target target{std::move(name), std::nullopt, {quantizer->owner_class()}};
-  if (quantizer->member_name().ends_with("_bmm_quantizer")) {
+  const std::string& member = quantizer->member_name();
+  if (const Site& site = quantizer->site(); site.role != Role::kTensor) {
+    target.op = site.layer == Layer::kLinear ? Op::kLinear : Op::kConv;
+  } else if (
+      member.ends_with("_bmm_quantizer") ||
+      member.ends_with("scores_quantizer") ||
+      member.ends_with("context_quantizer")) {
     target.op = Op::kAttention;
   }
   return {std::move(target), std::move(quantizer)};
+}
+
+/// In ModelOpt the layer is the parent of its quantizers, and recipes say so.
+void describe_layer(const torch::nn::Module& layer, Member& member) {
+  std::string name = class_name(typeid(layer));
+  if (member.quantizer->site().role == Role::kWeight &&
+      name.starts_with("torch::nn::")) {
+    const auto parameters = layer.named_parameters(/*recurse=*/false);
+    if (const at::Tensor* weight = parameters.find("weight")) {
+      member.weight = *weight;
+    }
+  }
+  member.target.classes.push_back(std::move(name));
 }
 
 void gather(
@@ -25,17 +44,23 @@ void gather(
     const std::string& prefix,
     std::unordered_set<const torch::nn::Module*>& seen,
     std::vector<Member>& members) {
-  for (const auto& child : parent.named_children()) {
+  const auto children = parent.named_children();
+  for (const auto& child : children) {
     if (!child.value() || !seen.insert(child.value().get()).second) {
       continue;
     }
-    std::string name = prefix + child.key();
-    if (auto quantizer = std::dynamic_pointer_cast<Quantizer>(child.value())) {
-      members.push_back(describe(std::move(name), std::move(quantizer)));
-      members.back().target.classes.push_back(class_name(typeid(parent)));
-    } else {
-      gather(*child.value(), name + ".", seen, members);
+    const auto quantizer = std::dynamic_pointer_cast<Quantizer>(child.value());
+    if (!quantizer) {
+      gather(*child.value(), prefix + child.key() + ".", seen, members);
+      continue;
     }
+    Member member = describe(prefix + quantizer->member_name(), quantizer);
+    member.target.classes.push_back(class_name(typeid(parent)));
+    if (const auto* layer = children.find(quantizer->site().layer_name);
+        layer && *layer) {
+      describe_layer(**layer, member);
+    }
+    members.push_back(std::move(member));
   }
 }
 

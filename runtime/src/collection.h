@@ -15,6 +15,8 @@ namespace attnquant::detail {
 struct Member {
   Target target;
   std::shared_ptr<Quantizer> quantizer;
+  /// For a weight quantizer whose layer is registered beside it.
+  at::Tensor weight = {};
 };
 
 /// What a Collector has gathered.

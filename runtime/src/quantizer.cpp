@@ -10,6 +10,8 @@
 
 #include <c10/util/Type.h>
 
+#include <algorithm>
+
 namespace attnquant {
 namespace detail {
 namespace {
@@ -53,10 +55,43 @@ bool State::calibrates() const {
          (calibrates_range(setting.cfg) || calibrates_bias(setting.cfg));
 }
 
-Quantizer::Quantizer(std::string owner_class, std::string member_name)
+Quantizer::Quantizer(
+    std::string owner_class, std::string member_name, Site site)
     : Module("attnquant::TensorQuantizer"),
       owner_class_(std::move(owner_class)),
-      member_name_(std::move(member_name)) {}
+      member_name_(std::move(member_name)),
+      site_(std::move(site)) {}
+
+std::shared_ptr<Quantizer> Quantizer::bind(
+    torch::nn::Module* parent,
+    const std::type_info& owner,
+    const std::string& name,
+    const Site& site) {
+  std::string key = name;
+  if (site.role != Role::kTensor) {
+    // LibTorch refuses a dot in the name of a child.
+    std::ranges::replace(key, '.', '/');
+  }
+  if (parent) {
+    const auto children = parent->named_children();
+    if (const auto* child = children.find(key)) {
+      auto existing = std::dynamic_pointer_cast<Quantizer>(*child);
+      if (!existing) {
+        fail(
+            "{} already has a submodule '{}' that is no quantizer",
+            class_name(owner),
+            key);
+      }
+      return existing;
+    }
+  }
+  auto created = std::make_shared<Quantizer>(class_name(owner), name, site);
+  if (parent) {
+    parent->register_module(key, created);
+  }
+  Collection::offer(created);
+  return created;
+}
 
 TensorQuantizer Quantizer::handle() {
   return TensorQuantizer(
@@ -88,6 +123,7 @@ C10_NOINLINE at::Tensor Quantizer::process(
     if (!x.is_floating_point()) {
       fail("its input is {}, not a float", c10::toString(x.scalar_type()));
     }
+    letters = site_.layout(letters, x.dim());
     const Layout layout(letters, x.sizes());
     if (letters.empty()) {
       return process_canonical(x, layout.head_axes());
@@ -103,6 +139,9 @@ at::Tensor Quantizer::process_canonical(
   const Config& cfg = state_.setting.cfg;
   if (!state_.setting.enable) {
     return rotate(x, *cfg.rotate);
+  }
+  if (derives_scale()) {
+    fail("an int32 bias is rounded through its LayerQuantizers");
   }
   if (state_.mode == Mode::kFrozen) {
     return fake_quantize(x, head_axes, cfg, state_.parameters);
@@ -123,7 +162,8 @@ at::Tensor Quantizer::process_canonical(
 }
 
 void Quantizer::observe(const at::Tensor& rotated, int64_t head_axes) {
-  const RealTokens real = real_tokens(state_.name, rotated);
+  const RealTokens real =
+      site_.has_tokens() ? real_tokens(state_.name, rotated) : RealTokens();
   if (real.none) {
     return;
   }
@@ -132,6 +172,48 @@ void Quantizer::observe(const at::Tensor& rotated, int64_t head_axes) {
   state_.observer.observe(
       state_.setting.cfg,
       {detached.defined() ? detached : rotated, head_axes, real.mask});
+}
+
+bool Quantizer::derives_scale() const {
+  return state_.mode == Mode::kFrozen && state_.setting.enable &&
+         has_derived_scale(state_.setting.cfg);
+}
+
+at::Tensor Quantizer::step(const at::Tensor& x) const {
+  const Config& cfg = state_.setting.cfg;
+  at::Tensor from_grid;
+  if (has_dynamic_scales(cfg)) {
+    if (!x.defined()) {
+      fail(
+          "in a functional call an int32 bias needs static scales, but {} is "
+          "dynamic. Disable the bias quantizer, or call a torch::nn layer",
+          path());
+    }
+    const at::Tensor canonical =
+        Layout(site_.layout({}, x.dim()), x.sizes()).to_canonical(x.detach());
+    from_grid = scales_for(
+                    cfg.rotate ? rotate(canonical, *cfg.rotate) : canonical,
+                    cfg,
+                    state_.parameters)
+                    .from_grid;
+  } else {
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (state_.mode == Mode::kTraining) {
+      lock.lock();
+    }
+    from_grid = state_.parameters.scales.from_grid;
+  }
+  return cfg.qscheme ? from_grid : from_grid.reciprocal();
+}
+
+const State& Quantizer::frozen_state() const {
+  if (state_.mode == Mode::kCalibrating || state_.mode == Mode::kTraining) {
+    fail("it has no codes while it observes; finish calibration or freeze it");
+  }
+  if (!state_.setting.enable) {
+    fail("it is off, so it has no codes; call quantize or load_state first");
+  }
+  return state_;
 }
 
 State Quantizer::state() const {
@@ -161,7 +243,7 @@ void Quantizer::to(torch::Device device, bool) {
 
 std::shared_ptr<torch::nn::Module> Quantizer::clone(
     const std::optional<torch::Device>& device) const {
-  auto copy = std::make_shared<Quantizer>(owner_class_, member_name_);
+  auto copy = std::make_shared<Quantizer>(owner_class_, member_name_, site_);
   copy->copy_from(*this, device);
   return copy;
 }
@@ -196,29 +278,13 @@ void TensorQuantizer::bind(
     torch::nn::Module* parent,
     const std::type_info& owner,
     std::string_view name,
-    Placement) {
-  const std::string key(name);
-  if (parent) {
-    const auto children = parent->named_children();
-    if (const auto* child = children.find(key)) {
-      auto existing = std::dynamic_pointer_cast<detail::Quantizer>(*child);
-      if (!existing) {
-        detail::fail(
-            "{} already has a submodule '{}' that is no quantizer",
-            detail::class_name(owner),
-            key);
-      }
-      impl_ = std::move(existing);
-      return;
-    }
-  }
-  auto created =
-      std::make_shared<detail::Quantizer>(detail::class_name(owner), key);
-  if (parent) {
-    parent->register_module(key, created);
-  }
-  detail::Collection::offer(created);
-  impl_ = std::move(created);
+    Placement placement) {
+  impl_ = detail::Quantizer::bind(
+      parent, owner, std::string(name), {.placement = placement});
+}
+
+Placement TensorQuantizer::placement() const {
+  return impl_->site().placement;
 }
 
 at::Tensor TensorQuantizer::operator()(

@@ -7,6 +7,7 @@
 #include "libtorch.h"
 #include "quant/observer.h"
 #include "quant/parameters.h"
+#include "site.h"
 
 #include <mutex>
 
@@ -35,6 +36,8 @@ struct State {
   std::string name;
   Setting setting;
   Mode mode = Mode::kOff;
+  /// Its scales are another model's, and must stay equal to them.
+  bool is_fixed = false;
   Observer observer;
   Parameters parameters;
 };
@@ -43,7 +46,18 @@ struct State {
 /// `to(dtype)` do not touch it.
 class Quantizer final : public torch::nn::Module {
  public:
-  Quantizer(std::string owner_class, std::string member_name);
+  Quantizer(std::string owner_class, std::string member_name, Site site);
+
+  /// The child of `parent` with this name, which is made if it is not there.
+  /// `parent` may be null.
+  static std::shared_ptr<Quantizer> bind(
+      torch::nn::Module* parent,
+      const std::type_info& owner,
+      const std::string& name,
+      const Site& site);
+  static const Quantizer& of(const TensorQuantizer& handle) {
+    return *handle.impl_;
+  }
 
   const std::string& owner_class() const {
     return owner_class_;
@@ -51,7 +65,25 @@ class Quantizer final : public torch::nn::Module {
   const std::string& member_name() const {
     return member_name_;
   }
+  const Site& site() const {
+    return site_;
+  }
+  /// For messages: the dotted name, once a recipe has reached it.
+  const std::string& path() const {
+    return state_.name.empty() ? member_name_ : state_.name;
+  }
   TensorQuantizer handle();
+
+  bool is_off() const {
+    return state_.mode == Mode::kOff;
+  }
+  /// Whether it is an int32 bias that is to be rounded now.
+  bool derives_scale() const;
+  /// The distance between the integers that `x` is rounded to. `x` may be
+  /// undefined if that is static.
+  at::Tensor step(const at::Tensor& x) const;
+  /// Fails unless it is enabled and observes nothing.
+  const State& frozen_state() const;
 
   at::Tensor forward(
       const at::Tensor& x,
@@ -85,6 +117,7 @@ class Quantizer final : public torch::nn::Module {
 
   const std::string owner_class_;
   const std::string member_name_;
+  const Site site_;
   std::optional<c10::Device> device_;
   /// Guards the observer, and while training the parameters.
   mutable std::mutex mutex_;

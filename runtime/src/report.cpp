@@ -13,7 +13,10 @@ namespace attnquant {
 namespace detail {
 namespace {
 
-using Row = std::array<std::string, 7>;
+using Row = std::array<std::string, 9>;
+
+/// Placement and shared scale, which are left out where no row has one.
+constexpr size_t kOptionalColumns[] = {5, 6};
 
 std::string element_format(const Config& cfg) {
   const std::string_view name = name_of(cfg.format, kFormatNames);
@@ -50,6 +53,9 @@ std::string format_of(const Setting& setting) {
 }
 
 std::string granularity_of(const Config& cfg) {
+  if (has_derived_scale(cfg)) {
+    return "as weight";
+  }
   if (!cfg.blocks) {
     return cfg.axis.empty() || has_fixed_range(cfg)
                ? "tensor"
@@ -69,6 +75,9 @@ std::string granularity_of(const Config& cfg) {
 
 std::string calibrator_of(const State& state) {
   const Config& cfg = state.setting.cfg;
+  if (has_derived_scale(cfg)) {
+    return "input x weight";
+  }
   if (!calibrates_range(cfg)) {
     return has_fixed_range(cfg) ? "constant" : "dynamic";
   }
@@ -79,6 +88,9 @@ std::string calibrator_of(const State& state) {
   std::string text(name_of(method, kCalibratorNames));
   if (method == Calibrator::Method::kPercentile) {
     text += fmt::format(" {}", cfg.calibrator.percentile);
+  }
+  if (state.is_fixed) {
+    return text + ", fixed";
   }
   return state.mode == Mode::kTraining ? text + ", observing" : text;
 }
@@ -112,6 +124,9 @@ Row row_of(const Member& member) {
       setting.enable ? granularity_of(setting.cfg) : "-",
       setting.enable ? calibrator_of(state) : "-",
       amax_of(state),
+      member.quantizer->site().placement == Placement::kCache ? "cache" : "-",
+      setting.enable && !setting.shared_scale.empty() ? setting.shared_scale
+                                                      : "-",
       setting.rule.empty() ? "-" : setting.rule,
       setting.note};
   for (std::string& cell : row) {
@@ -133,6 +148,8 @@ std::string summary(ModelRef model) {
        "granularity",
        "calibrator",
        "amax",
+       "placement",
+       "shared scale",
        "rule",
        "note"}};
   size_t enabled = 0;
@@ -146,10 +163,19 @@ std::string summary(ModelRef model) {
       widths[i] = std::max(widths[i], row[i].size());
     }
   }
+  for (const size_t column : kOptionalColumns) {
+    if (std::all_of(rows.begin() + 1, rows.end(), [&](const Row& row) {
+          return row[column] == "-";
+        })) {
+      widths[column] = 0;
+    }
+  }
   std::string table;
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
-      table += row[i] + std::string(widths[i] + 2 - row[i].size(), ' ');
+      if (widths[i] > 0) {
+        table += row[i] + std::string(widths[i] + 2 - row[i].size(), ' ');
+      }
     }
     table.erase(table.find_last_not_of(' ') + 1);
     table += '\n';

@@ -2,9 +2,14 @@
 
 #include "collection.h"
 #include "error.h"
+#include "links.h"
 #include "recipe/config_traits.h"
 #include "state_file.h"
 #include "transaction.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
 
 namespace attnquant {
 namespace detail {
@@ -61,6 +66,59 @@ void merge(State& total, const State& shard) {
   total.parameters = Parameters(cfg, merged);
 }
 
+void install_all(
+    const std::vector<Member>& members,
+    const std::vector<State>& states,
+    const std::filesystem::path& source) {
+  at_place(source.string(), [&] { check_links(members, states); });
+  Transaction transaction(members);
+  for (size_t i = 0; i < members.size(); ++i) {
+    install(*members[i].quantizer, states[i]);
+  }
+  transaction.commit();
+}
+
+/// Takes over all of `saved` but its name and its ties.
+void fix_to(const State& saved, State& state) {
+  State fixed = saved;
+  fixed.name = state.name;
+  fixed.setting.shared_scale = state.setting.shared_scale;
+  fixed.is_fixed = true;
+  state = std::move(fixed);
+}
+
+bool have_one_grid(const State& a, const State& b) {
+  const auto equal = [](const at::Tensor& x, const at::Tensor& y) {
+    return x.defined() == y.defined() && (!x.defined() || x.equal(y));
+  };
+  const Scales& first = a.parameters.scales;
+  const Scales& second = b.parameters.scales;
+  return a.setting.cfg == b.setting.cfg &&
+         equal(first.from_grid, second.from_grid) &&
+         equal(first.zero_point, second.zero_point);
+}
+
+/// A loaded scale also goes to the quantizers that share it.
+void follow_ties(const std::vector<bool>& loaded, std::vector<State>& states) {
+  for (const auto& [label, group] : scale_groups(states)) {
+    const auto leader =
+        std::ranges::find_if(group, [&](size_t i) { return loaded[i]; });
+    if (leader == group.end()) {
+      continue;
+    }
+    for (const size_t i : group) {
+      if (!loaded[i]) {
+        fix_to(states[*leader], states[i]);
+      } else if (!have_one_grid(states[*leader], states[i])) {
+        fail(
+            "{} and {} share a scale in the model, but differ in the file",
+            states[*leader].name,
+            states[i].name);
+      }
+    }
+  }
+}
+
 } // namespace
 } // namespace detail
 
@@ -86,11 +144,54 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
       names_of(states),
       path.string() + ": its quantizers are not the model's");
 
-  Transaction transaction(members);
-  for (const Member& member : members) {
-    install(*member.quantizer, states.at(member.target.name));
+  std::vector<State> ordered;
+  for (const std::string& name : names) {
+    ordered.push_back(states.at(name));
   }
-  transaction.commit();
+  install_all(members, ordered, path);
+}
+
+void load_scales(
+    ModelRef model,
+    const std::filesystem::path& path,
+    const LoadOptions& options) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  const States saved = read_state_file(path);
+  std::vector<State> states;
+  std::vector<bool> loaded;
+  std::vector<std::string> missing;
+  bool any_enabled = false;
+  for (const Member& member : members) {
+    const std::string& name = member.target.name;
+    State& state = states.emplace_back(settled_state(*member.quantizer));
+    state.name = name;
+    loaded.push_back(matches_wildcard(options.quantizer_name, name));
+    if (!loaded.back()) {
+      continue;
+    }
+    const std::string key = options.rename ? options.rename(name) : name;
+    if (const auto found = saved.find(key); found != saved.end()) {
+      fix_to(found->second, state);
+      any_enabled |= state.setting.enable;
+    } else {
+      missing.push_back(key);
+    }
+  }
+  at_place(path.string(), [&] {
+    if (!missing.empty()) {
+      fail(
+          "it lacks {}. Narrow 'quantizer_name', or give 'rename'; its names "
+          "are like {}",
+          fmt::join(missing, ", "),
+          saved.empty() ? "none" : saved.begin()->first);
+    }
+    if (!any_enabled) {
+      fail("'{}' matches no enabled quantizer", options.quantizer_name);
+    }
+    follow_ties(loaded, states);
+  });
+  install_all(members, states, path);
 }
 
 void merge_states(

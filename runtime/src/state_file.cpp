@@ -46,12 +46,21 @@ std::vector<int64_t> shape_in_file(
 }
 
 Setting read_setting(const Node& node) {
-  node.allow_keys({"enable", "cfg", "rule", "note", "range_shape"});
+  node.allow_keys(
+      {"enable",
+       "cfg",
+       "rule",
+       "note",
+       "range_shape",
+       "shared_scale",
+       "fixed"});
+  const Node* shared_scale = node.find("shared_scale");
   return {
       node.at("enable").boolean(),
       read_config(node.at("cfg")),
       node.at("rule").text(),
-      node.at("note").text()};
+      node.at("note").text(),
+      shared_scale ? shared_scale->text() : ""};
 }
 
 void check_values(const Array& array, const StatisticKey& key) {
@@ -181,7 +190,9 @@ States read_state_file(const std::filesystem::path& path) {
         });
       }
     }
-    states.try_emplace(node.key, node.key, setting, std::move(statistics));
+    State& state = states[node.key] = {node.key, setting, statistics};
+    const Node* fixed = node.find("fixed");
+    state.is_fixed = fixed && fixed->boolean();
   }
   return states;
 }
@@ -193,15 +204,20 @@ void write_state_file(const States& states, const std::filesystem::path& path) {
     const Setting& setting = state.setting;
     const Statistics& statistics = state.parameters.statistics;
     const std::vector<int64_t> range = range_shape(statistics);
+    std::string links = state.is_fixed ? R"(,"fixed":true)" : "";
+    if (!setting.shared_scale.empty()) {
+      links += R"(,"shared_scale":)" + json_string(setting.shared_scale);
+    }
     entries.push_back(
         fmt::format(
-            R"({}:{{"enable":{},"cfg":{},"rule":{},"note":{},"range_shape":[{}]}})",
+            R"({}:{{"enable":{},"cfg":{},"rule":{},"note":{},"range_shape":[{}]{}}})",
             json_string(name),
             setting.enable,
             to_json(setting.cfg),
             json_string(setting.rule),
             json_string(setting.note),
-            fmt::join(range, ",")));
+            fmt::join(range, ","),
+            links));
     for (const StatisticKey& key : statistic_keys()) {
       if (is_saved(setting, key)) {
         Array& array = file.tensors[key_of(name, key)] =

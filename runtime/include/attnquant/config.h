@@ -100,7 +100,8 @@ struct Calibrator {
 /// The default is int8 with one scale, calibrated by the maximum.
 struct Config {
   Format format = Format::kInteger;
-  /// These three are for Format::kInteger.
+  /// These three are for Format::kInteger. 32 bits are for a layer's bias, and
+  /// take the product of the input and weight scales.
   int64_t num_bits = 8;
   bool is_unsigned = false;
   bool narrow_range = false;

@@ -36,6 +36,14 @@ struct Rule {
   std::string note = {};
   /// Where the rule was written, for messages. Reading a file fills it in.
   std::string origin = {};
+
+  /// In place of `cfg`: applies that preset's rules, where this rule matches.
+  std::optional<std::string> preset = {};
+  /// Quantizers with the same label get one scale, and "" unties. With `regex`,
+  /// "$1" stands for its first group.
+  std::optional<std::string> shared_scale = {};
+  /// Gives no warning if it matches nothing.
+  bool optional = false;
 };
 
 /// What the rules decided for one quantizer.
@@ -45,6 +53,8 @@ struct Setting {
   /// The rule that won and its note, for the summary.
   std::string rule = {};
   std::string note = {};
+  /// Empty if its scale is its own.
+  std::string shared_scale = {};
 };
 
 class ATTNQUANT_API Recipe {

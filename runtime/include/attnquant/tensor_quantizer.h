@@ -178,6 +178,9 @@ class ATTNQUANT_API LayerQuantizers {
       std::string_view name);
   bool is_idle() const;
   Operands apply(const Operands& operands, std::source_location caller) const;
+  /// The input and the weight are undefined in a functional form.
+  at::Tensor round_bias(
+      const Operands& operands, std::source_location caller) const;
 
   Layer layer_;
   std::shared_ptr<detail::Quantizer> input_;

@@ -170,11 +170,11 @@ class Rounder {
     pipeline.quantize(groups_, parameters_.grid, scales());
   }
 
- private:
   const Scales& scales() const {
     return has_dynamic_scales(cfg_) ? measured_ : parameters_.scales;
   }
 
+ private:
   const at::Tensor& tensor_amax(const Pipeline& pipeline) {
     if (!cfg_.dynamic || scale_format(cfg_) != ScaleFormat::kE4M3) {
       return parameters_.statistics.amax;
@@ -298,6 +298,15 @@ at::Tensor fake_quantize(
     pipeline.rotate(*cfg.rotate);
   }
   return pipeline.take_result();
+}
+
+Scales scales_for(
+    const at::Tensor& x, const Config& cfg, const Parameters& parameters) {
+  Rounder rounder(cfg, parameters, x);
+  if (has_dynamic_scales(cfg)) {
+    rounder.measure(Pipeline(x));
+  }
+  return rounder.scales();
 }
 
 at::Tensor rotate(const at::Tensor& x, const Rotation& rotation) {

@@ -13,6 +13,10 @@ at::Tensor fake_quantize(
     const Config& cfg,
     const Parameters& parameters);
 
+/// The scales that `x` gets, once it is rotated and less any bias.
+Scales scales_for(
+    const at::Tensor& x, const Config& cfg, const Parameters& parameters);
+
 at::Tensor rotate(const at::Tensor& x, const Rotation& rotation);
 
 /// An unsigned format without a zero point has no value below zero.

@@ -16,6 +16,11 @@ class Layout {
   at::Tensor to_canonical(const at::Tensor& x) const;
   at::Tensor to_caller(const at::Tensor& y) const;
 
+  /// Whether the two above work on any tensor of this rank.
+  bool only_permutes() const {
+    return canonical_sizes_.empty();
+  }
+
   /// How many of the axes before the token axis are heads. The rest are batch.
   int64_t head_axes() const {
     return head_axes_;

@@ -85,7 +85,7 @@ Parameters::Parameters(const Config& cfg, Statistics known)
       statistics.amax = constant(*constant_amax(cfg));
     }
   }
-  if (has_dynamic_scales(cfg)) {
+  if (has_dynamic_scales(cfg) || has_derived_scale(cfg)) {
     return;
   }
   scales = cfg.qscheme ? reference::affine_scales(statistics)

@@ -40,11 +40,8 @@ at::Tensor saturate(const at::Tensor& x, float limit) {
 
 at::Tensor two_level_scale(
     const Grid& grid, const at::Tensor& amax, const at::Tensor& tensor_amax) {
-  const Grid& e4m3 = kernels::kE4M3Grid;
-  const at::Tensor tensor_scale = divide(tensor_amax, grid.hi * e4m3.hi);
-  const at::Tensor ratio = saturate(amax / (tensor_scale * grid.hi), e4m3.hi);
-  const at::Tensor scale = round_magnitude(ratio, e4m3) * tensor_scale;
-  return scale.masked_fill(scale < kernels::kTinyBlockScale, 1);
+  const at::Tensor outer = tensor_scale(grid, tensor_amax);
+  return two_level_step(block_scale(grid, amax, outer), outer);
 }
 
 at::Tensor power_of_two_scale(const Grid& grid, const at::Tensor& amax) {
@@ -58,30 +55,9 @@ at::Tensor power_of_two_scale(const Grid& grid, const at::Tensor& amax) {
       .masked_fill(amax == 0, 1);
 }
 
-at::Tensor round_values(
-    const at::Tensor& x,
-    const Grid& grid,
-    const at::Tensor& to,
-    const at::Tensor& from,
-    const at::Tensor& zero_point) {
-  switch (grid.rounding) {
-    case Rounding::kInteger: {
-      const at::Tensor q = (x * to).round();
-      // Unlike clamp, this keeps -0 where the lower bound is 0.
-      return q.masked_fill(q < grid.lo, grid.lo).clamp_max(grid.hi) / from;
-    }
-    case Rounding::kAffine: {
-      const at::Tensor q = ((x * to).round() + zero_point).nan_to_num(grid.lo);
-      return (q.clamp(grid.lo, grid.hi) - zero_point) * from;
-    }
-    case Rounding::kFloat:
-    case Rounding::kFloatByDivision:
-      break;
-  }
-  const at::Tensor scaled = grid.rounding == Rounding::kFloat
-                                ? (x.abs() * to).clamp_max(grid.hi)
-                                : saturate(x.abs() / to, grid.hi);
-  return (round_magnitude(scaled, grid) * from).copysign(x);
+at::Tensor spread_beside(
+    const at::Tensor& x, const Groups& groups, const at::Tensor& table) {
+  return groups.spread(beside(x, table));
 }
 
 } // namespace
@@ -134,20 +110,67 @@ Scales affine_scales(const Statistics& s) {
   return {s.scale.reciprocal(), s.scale, s.zero_point};
 }
 
+at::Tensor tensor_scale(const Grid& grid, const at::Tensor& tensor_amax) {
+  return divide(tensor_amax, grid.hi * kernels::kE4M3Grid.hi);
+}
+
+at::Tensor block_scale(
+    const Grid& grid, const at::Tensor& amax, const at::Tensor& tensor_scale) {
+  const Grid& e4m3 = kernels::kE4M3Grid;
+  return round_magnitude(
+      saturate(amax / (tensor_scale * grid.hi), e4m3.hi), e4m3);
+}
+
+at::Tensor two_level_step(
+    const at::Tensor& block_scale, const at::Tensor& tensor_scale) {
+  const at::Tensor step = block_scale * tensor_scale;
+  return step.masked_fill(step < kernels::kTinyBlockScale, 1);
+}
+
+at::Tensor to_grid(
+    const at::Tensor& input,
+    const Groups& groups,
+    const Grid& grid,
+    const Scales& scales) {
+  const at::Tensor x = input.to(at::kFloat);
+  const at::Tensor to = spread_beside(x, groups, scales.to_grid);
+  if (grid.rounding == Rounding::kInteger) {
+    const at::Tensor q = (x * to).round();
+    // Unlike clamp, this keeps -0 where the lower bound is 0.
+    return q.masked_fill(q < grid.lo, grid.lo).clamp_max(grid.hi);
+  }
+  if (grid.rounding == Rounding::kAffine) {
+    return ((x * to).round() + spread_beside(x, groups, scales.zero_point))
+        .nan_to_num(grid.lo)
+        .clamp(grid.lo, grid.hi);
+  }
+  const at::Tensor scaled = grid.rounding == Rounding::kFloat
+                                ? (x.abs() * to).clamp_max(grid.hi)
+                                : saturate(x.abs() / to, grid.hi);
+  return round_magnitude(scaled, grid).copysign(x);
+}
+
+at::Tensor from_grid(
+    const at::Tensor& points,
+    const Groups& groups,
+    const Grid& grid,
+    const Scales& scales) {
+  const at::Tensor from = spread_beside(points, groups, scales.from_grid);
+  if (grid.rounding == Rounding::kInteger) {
+    return points.div_(from);
+  }
+  if (grid.rounding == Rounding::kAffine) {
+    points.sub_(spread_beside(points, groups, scales.zero_point));
+  }
+  return points.mul_(from);
+}
+
 at::Tensor quantize(
     const at::Tensor& x,
     const Groups& groups,
     const Grid& grid,
     const Scales& scales) {
-  const auto spread = [&](const at::Tensor& table) {
-    return table.defined() ? groups.spread(beside(x, table)) : table;
-  };
-  return round_values(
-             x.to(at::kFloat),
-             grid,
-             spread(scales.to_grid),
-             spread(scales.from_grid),
-             spread(scales.zero_point))
+  return from_grid(to_grid(x, groups, grid, scales), groups, grid, scales)
       .to(x.scalar_type());
 }
 

@@ -22,6 +22,28 @@ Scales make_scales(
     const at::Tensor& tensor_amax);
 Scales affine_scales(const Statistics& statistics);
 
+// The two levels of NVFP4's scale, and the step that they make.
+at::Tensor tensor_scale(
+    const kernels::Grid& grid, const at::Tensor& tensor_amax);
+at::Tensor block_scale(
+    const kernels::Grid& grid,
+    const at::Tensor& amax,
+    const at::Tensor& tensor_scale);
+at::Tensor two_level_step(
+    const at::Tensor& block_scale, const at::Tensor& tensor_scale);
+
+// The two halves of `quantize`, in float32. The second overwrites `points`.
+at::Tensor to_grid(
+    const at::Tensor& input,
+    const Groups& groups,
+    const kernels::Grid& grid,
+    const Scales& scales);
+at::Tensor from_grid(
+    const at::Tensor& points,
+    const Groups& groups,
+    const kernels::Grid& grid,
+    const Scales& scales);
+
 at::Tensor quantize(
     const at::Tensor& x,
     const Groups& groups,

@@ -35,8 +35,15 @@ void validate_format(const Config& cfg) {
     require(
         !cfg.is_unsigned && !cfg.narrow_range && !cfg.qscheme,
         "unsigned, narrow_range and qscheme need an integer num_bits");
+  } else if (has_derived_scale(cfg)) {
+    require(
+        cfg == Config{.num_bits = 32},
+        "num_bits 32 is a bias at the product of the input and weight scales, "
+        "and takes no other setting");
   } else if (cfg.num_bits < 2 || cfg.num_bits > 16) {
-    fail("num_bits must be from 2 to 16, but is {}", cfg.num_bits);
+    fail(
+        "num_bits must be from 2 to 16, or 32 for a layer's bias, but is {}",
+        cfg.num_bits);
   }
   require(
       scale_format(cfg) != ScaleFormat::kE4M3 || cfg.format == Format::kE2M1,

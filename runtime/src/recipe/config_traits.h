@@ -54,9 +54,14 @@ inline bool has_fixed_range(const Config& cfg) {
   return constant_amax(cfg) || (cfg.qscheme && cfg.qscheme->scale);
 }
 
+/// An int32 bias takes its scale from the layer's input and weight.
+inline bool has_derived_scale(const Config& cfg) {
+  return cfg.format == Format::kInteger && cfg.num_bits == 32;
+}
+
 /// NVFP4 calibrates its tensor scale although its blocks are dynamic.
 inline bool calibrates_range(const Config& cfg) {
-  return !cfg.dynamic && !has_fixed_range(cfg) &&
+  return !cfg.dynamic && !has_fixed_range(cfg) && !has_derived_scale(cfg) &&
          (!has_dynamic_blocks(cfg) || scale_format(cfg) == ScaleFormat::kE4M3);
 }
 

@@ -34,6 +34,32 @@ Config rotated(Config cfg) {
   return cfg;
 }
 
+/// After ExecuTorch's Qualcomm back end, which treats a product's second
+/// operand as a weight. `weight` brings only its range.
+std::vector<Rule> integer_back_end(int64_t activation_bits, Config weight) {
+  const double eps = 1e-4 / ((1 << activation_bits) - 1);
+  const Config activation{
+      .num_bits = activation_bits,
+      .is_unsigned = true,
+      .calibrator = {.method = Calibrator::Method::kMovingAverage},
+      .qscheme = QScheme{.eps = eps}};
+  weight.calibrator.method = Calibrator::Method::kMinMax;
+  weight.qscheme = QScheme{.symmetric = true, .eps = eps};
+  std::vector<Rule> rules{
+      on("*_bmm_quantizer", activation),
+      on_kv(weight),
+      on("*scores_quantizer", activation),
+      on("*context_quantizer", activation),
+      on("*.input_quantizer", activation),
+      on("*.weight_quantizer", weight),
+      on("*.bias_quantizer", {.num_bits = 32}),
+      on("*.output_quantizer", activation)};
+  for (Rule& rule : rules) {
+    rule.optional = true;
+  }
+  return rules;
+}
+
 std::vector<Preset> presets() {
   const Config int8;
   const Config int8_per_token{
@@ -50,19 +76,6 @@ std::vector<Preset> presets() {
       .cfg = rotated({}),
       .enable = false};
 
-  // ExecuTorch's Qualcomm back end treats a product's second operand as a
-  // weight.
-  constexpr double kEps = 1e-4 / 65535;
-  const Config activation{
-      .num_bits = 16,
-      .is_unsigned = true,
-      .calibrator = {.method = Calibrator::Method::kMovingAverage},
-      .qscheme = QScheme{.eps = kEps}};
-  const Config weight{
-      .is_unsigned = true,
-      .calibrator = {.method = Calibrator::Method::kMinMax},
-      .qscheme = QScheme{.symmetric = true, .eps = kEps}};
-
   return {
       {"fp8_kv", {on_kv(fp8)}},
       {"fp8_affine_kv", {on_kv(affine(fp8))}},
@@ -78,7 +91,8 @@ std::vector<Preset> presets() {
         on("*k_bmm_quantizer", rotated(nvfp4)),
         on("*v_bmm_quantizer", nvfp4)}},
       {"mxfp4_kv", {on_kv(mxfp4)}},
-      {"16a8w", {on("*_bmm_quantizer", activation), on_kv(weight)}},
+      {"16a8w", integer_back_end(16, {.is_unsigned = true})},
+      {"8a8w", integer_back_end(8, {.narrow_range = true})},
   };
 }
 

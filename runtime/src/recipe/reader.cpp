@@ -27,7 +27,16 @@ void refuse_imports(const Node& node) {
   }
 }
 
-void read_algorithm(const Node& node) {
+void search_weight_range(const std::string& name, Setting& setting) {
+  Calibrator::Method& method = setting.cfg.calibrator.method;
+  if (setting.enable && name.ends_with(".weight_quantizer") &&
+      method == Calibrator::Method::kMax && !setting.cfg.qscheme) {
+    method = Calibrator::Method::kMseSearch;
+    setting.rule += ", algorithm mse";
+  }
+}
+
+void read_algorithm(const Node& node, Recipe& recipe) {
   constexpr std::string_view kAlgorithms[] = {"max", "mse"};
   const Node& method = node.kind == Kind::kMap ? node.at("method") : node;
   if (method.is_null()) {
@@ -41,6 +50,7 @@ void read_algorithm(const Node& node) {
         "'max' (to calibrate otherwise, set 'calibrator' in a rule's cfg)");
   }
   if (algorithm == 1) {
+    recipe.adjust(search_weight_range);
     warn(
         method.place() +
         ": as in ModelOpt, the algorithm 'mse' leaves q, k and v at their "
@@ -57,7 +67,10 @@ Rule read_rule(const Node& node) {
        "cfg",
        "enable",
        "priority",
-       "note"});
+       "note",
+       "preset",
+       "shared_scale",
+       "optional"});
   Rule rule{.origin = node.place()};
   for (const Node& value : node.entries()) {
     if (value.is_null()) {
@@ -77,6 +90,12 @@ Rule read_rule(const Node& node) {
       rule.priority = value.integer();
     } else if (value.key == "note") {
       rule.note = value.text();
+    } else if (value.key == "preset") {
+      rule.preset = value.text();
+    } else if (value.key == "shared_scale") {
+      rule.shared_scale = value.text();
+    } else if (value.key == "optional") {
+      rule.optional = value.boolean();
     }
   }
   if (const Node* cfg = node.find("cfg"); cfg && !cfg->is_null()) {
@@ -147,11 +166,10 @@ Recipe read_recipe(std::string_view text, const std::string& source) {
     root.allow_keys({"version", "metadata", "algorithm", "quant_cfg"});
     body = &root;
   }
-  if (const Node* algorithm = body->find("algorithm")) {
-    read_algorithm(*algorithm);
-  }
-
   Recipe recipe;
+  if (const Node* algorithm = body->find("algorithm")) {
+    read_algorithm(*algorithm, recipe);
+  }
   const Node& rules = body->at("quant_cfg");
   for (const Node& node :
        rules.kind == Kind::kMap ? rules.entries() : rules.items()) {

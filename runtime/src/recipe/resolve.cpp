@@ -42,8 +42,14 @@ void validate_rule(const Rule& rule) {
   if (rule.quantizer_name && rule.regex) {
     fail("give quantizer_name or regex, not both");
   }
-  if (!rule.cfg && !rule.enable) {
-    fail("a rule needs cfg or enable");
+  if (!rule.cfg && !rule.enable && !rule.preset && !rule.shared_scale) {
+    fail("a rule needs cfg or enable, or else preset or shared_scale");
+  }
+  if (rule.preset) {
+    if (rule.cfg || rule.enable) {
+      fail("a rule with a preset takes no cfg or enable");
+    }
+    Recipe::preset(*rule.preset);
   }
   const auto& pattern = rule.regex ? rule.regex : rule.quantizer_name;
   if (pattern && pattern->size() > kMaxPatternLength) {
@@ -88,6 +94,14 @@ class Matcher {
             std::ranges::any_of(target.classes, is_wanted));
   }
 
+  /// The rule's shared scale for a target that it matches.
+  std::string label(const Target& target) const {
+    std::smatch match;
+    return rule_.regex && std::regex_search(target.name, match, regex_)
+               ? match.format(*rule_.shared_scale)
+               : *rule_.shared_scale;
+  }
+
  private:
   const Rule& rule_;
   std::regex regex_;
@@ -121,6 +135,34 @@ void apply_rule(const Rule& rule, Setting& setting) {
   setting.note = rule.note;
 }
 
+/// Returns whether the rule reached the target.
+bool apply_matching(
+    const Rule& rule,
+    const Matcher& matches,
+    const Recipe& preset,
+    const Target& target,
+    Setting& setting) {
+  if (!matches(target)) {
+    return false;
+  }
+  bool reached = !rule.preset;
+  for (const Rule& part : preset.rules()) {
+    if (Matcher(part)(target)) {
+      apply_rule(part, setting);
+      setting.rule = fmt::format("{}: {}", describe(rule), *rule.preset);
+      setting.note = rule.note;
+      reached = true;
+    }
+  }
+  if (rule.cfg || rule.enable) {
+    apply_rule(rule, setting);
+  }
+  if (rule.shared_scale) {
+    setting.shared_scale = matches.label(target);
+  }
+  return reached;
+}
+
 void apply_callbacks(
     const Recipe& recipe, const std::string& name, Setting& setting) {
   for (const Recipe::Callback& callback : recipe.callbacks()) {
@@ -152,14 +194,12 @@ std::vector<Setting> resolve(
   std::ranges::stable_sort(rules, {}, &Rule::priority);
   for (const Rule& rule : rules) {
     const Matcher matches(rule);
+    const Recipe preset = rule.preset ? Recipe::preset(*rule.preset) : Recipe();
     bool used = false;
     for (size_t i = 0; i < targets.size(); ++i) {
-      if (matches(targets[i])) {
-        apply_rule(rule, settings[i]);
-        used = true;
-      }
+      used |= apply_matching(rule, matches, preset, targets[i], settings[i]);
     }
-    if (!used && rule.enable.value_or(true)) {
+    if (!used && !rule.optional && rule.enable.value_or(true)) {
       warn(fmt::format("the rule {} matches no quantizer", describe(rule)));
     }
   }
