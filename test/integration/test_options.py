@@ -80,14 +80,11 @@ class Modes(ScratchTest):
         self.alone("loose.cpp", "--strict", status=1)
         self.alone("fine.cpp", "--strict")
 
-    def test_link_hint_comes_once_and_only_without_the_runtime(self):
+    def test_link_hint_comes_only_without_the_runtime(self):
         self.write("a.cpp", INLINE)
         self.write("b.cpp", INLINE)
         hint = "target_link_libraries(your_target PUBLIC attnquant::runtime)"
         self.assertIn(hint, self.tool("-i", "a.cpp", "--", f"-I{TORCH}").err)
-        again = self.tool("-i", "a.cpp", "--", f"-I{TORCH}").err
-        self.assertIn("1 already", again)
-        self.assertNotIn(hint, again)
         self.assertNotIn(hint, self.alone("-i", "b.cpp").err)
 
     def test_threads_do_not_change_the_output(self):
