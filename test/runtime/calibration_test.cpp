@@ -70,7 +70,7 @@ TEST_F(Calibration, NanOrInfNamesTheQuantizer) {
           "k_bmm_quantizer",
           "NaN or inf");
     }
-    on_every_path([&](const Placement& place) {
+    on_every_path([&](const PutOnPath& place) {
       for (const char* cfg :
            {"{axis: 1}", "{axis: -1}", "{bias: {-2: null}}"}) {
         EXPECT_ERROR(Single(cfg, {place(x), place(batch)}), "NaN or inf");

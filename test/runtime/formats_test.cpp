@@ -49,7 +49,7 @@ TEST_F(Formats, KernelsMatchOperatorsOnEvery16BitValue) {
           all_values(at::kBFloat16),
           all_values(at::kBFloat16).to(at::kFloat)}) {
       const Tensor expected = single.quantizer(for_aten(x));
-      on_every_path([&](const Placement& place) {
+      on_every_path([&](const PutOnPath& place) {
         Tensor actual = single.quantizer(place(x)).cpu();
         // E2M1 gives NaN the largest value, with a sign that means nothing.
         actual = at::where(x.isnan(), actual.copysign(expected), actual);
@@ -63,7 +63,7 @@ TEST_F(Formats, Fp8IsLibTorchsOwnCast) {
   const Tensor x = all_values(at::kHalf).to(at::kFloat);
   const Single e4m3("{num_bits: e4m3, use_constant_amax: true}");
   const Single e5m2("{num_bits: e5m2, constant_amax: 57344}");
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     EXPECT_BITS(
         e4m3.quantizer(place(x)),
         x.clamp(-448, 448).to(at::kFloat8_e4m3fn).to(at::kFloat));
@@ -167,7 +167,7 @@ void check_against_operators(const std::string& cfg, const Tensor& x) {
   const Tensor before = x.clone();
   const Tensor expected =
       Single(cfg, {for_aten(x * 0.8)}).quantizer(for_aten(x));
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     EXPECT_BITS(Single(cfg, {place(x * 0.8)}).quantizer(place(x)), expected);
   });
   EXPECT_BITS(x, before);
@@ -253,7 +253,7 @@ TEST_F(Formats, ACallAllocatesOnlyItsOutput) {
 }
 
 TEST_F(Formats, SaturatesAndKeepsZeros) {
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     const Single cast("{num_bits: e4m3, use_constant_amax: true}");
     EXPECT_EQ(cast.quantizer(place(at::full({1}, 1000.0))).item<float>(), 448);
     const Tensor zeros = at::zeros({2, 64});
@@ -274,7 +274,7 @@ TEST_F(Formats, SaturatesAndKeepsZeros) {
 
 TEST_F(Formats, MxScalesIgnoreNanAndKeepInf) {
   const Tensor x = at::tensor({NAN, 3.0f, INFINITY, 3.0f}).view({2, 2});
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     EXPECT_BITS(
         Single("{" + mx("e4m3") + "}").quantizer(place(x)).flatten(),
         at::tensor({NAN, 3.0f, INFINITY, 0.0f}));
@@ -359,7 +359,7 @@ TEST_F(Formats, OutputHasTheDtypeAndOrderOfItsInput) {
     EXPECT_EQ(single.quantizer(x.to(dtype)).scalar_type(), dtype);
   }
   const Tensor transposed = x.mT().contiguous().mT();
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     EXPECT_EQ(
         single.quantizer(place(transposed)).strides(), transposed.strides());
   });

@@ -9,18 +9,7 @@ namespace {
 using Json = nlohmann::json;
 
 Tensor to_tensor(const Json& spec) {
-  const std::string hex = spec["hex"];
-  const bool wide = spec["dtype"] == "float32";
-  const size_t digits = wide ? 8 : 4;
-  std::vector<int64_t> bits;
-  for (size_t i = 0; i < hex.size(); i += digits) {
-    bits.push_back(std::stoll(hex.substr(i, digits), nullptr, 16));
-  }
-  const auto half = spec["dtype"] == "float16" ? at::kHalf : at::kBFloat16;
-  return at::tensor(bits)
-      .to(wide ? at::kInt : at::kShort)
-      .view(wide ? at::kFloat : half)
-      .reshape(spec["shape"].get<std::vector<int64_t>>());
+  return from_hex(spec["hex"], spec["dtype"], spec["shape"]);
 }
 
 /// The case as an item of `quant_cfg`.
@@ -73,7 +62,7 @@ struct Subject : torch::nn::Module {
 
 class Golden : public Test {
  protected:
-  void check(const Json& test, const Placement& place) {
+  void check(const Json& test, const PutOnPath& place) {
     const auto tensor = [&](const Json& name) {
       return place(to_tensor(golden_["tensors"][name.get<std::string>()]));
     };
@@ -134,7 +123,7 @@ class Golden : public Test {
 
 TEST_F(Golden, EveryCaseOnEveryPath) {
   ASSERT_EQ(golden_["cases"].size(), 152);
-  on_every_path([&](const Placement& place) {
+  on_every_path([&](const PutOnPath& place) {
     for (const Json& test : golden_["cases"]) {
       SCOPED_TRACE(test["name"].get<std::string>());
       EXPECT_EQ(error_of([&] { check(test, place); }), "");

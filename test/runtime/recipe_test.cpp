@@ -115,7 +115,7 @@ quantize:
 }
 
 TEST_F(Recipes, EveryPresetRunsAtEveryRank) {
-  ASSERT_EQ(Recipe::preset_names().size(), 12);
+  ASSERT_EQ(Recipe::preset_names().size(), 13);
   for (const std::string& name : Recipe::preset_names()) {
     for (const auto& sizes : std::vector<std::vector<int64_t>>{
              {5, 80}, {2, 5, 80}, {2, 3, 5, 80}, {2, 2, 3, 5, 80}}) {

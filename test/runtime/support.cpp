@@ -84,11 +84,28 @@ std::string read(const std::filesystem::path& path) {
   return text.str();
 }
 
+Tensor from_hex(
+    const std::string& hex,
+    const std::string& dtype,
+    const std::vector<int64_t>& shape) {
+  const bool wide = dtype == "float32";
+  const size_t digits = wide ? 8 : 4;
+  std::vector<int64_t> bits;
+  for (size_t i = 0; i < hex.size(); i += digits) {
+    bits.push_back(std::stoll(hex.substr(i, digits), nullptr, 16));
+  }
+  const auto half = dtype == "float16" ? at::kHalf : at::kBFloat16;
+  return at::tensor(bits)
+      .to(wide ? at::kInt : at::kShort)
+      .view(wide ? at::kFloat : half)
+      .reshape(shape);
+}
+
 Tensor for_aten(const Tensor& x) {
   return x.neg()._neg_view();
 }
 
-void on_every_path(const std::function<void(const Placement&)>& check) {
+void on_every_path(const std::function<void(const PutOnPath&)>& check) {
   for (int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
     const int64_t target = rest & -rest;
     SCOPED_TRACE(hwy::TargetName(target));

@@ -8,6 +8,7 @@
 #include <hwy/targets.h>
 #include <torch/cuda.h>
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/adam.h>
 #include <torch/serialize.h>
@@ -77,14 +78,20 @@ class Test : public testing::Test {
 
 std::string read(const std::filesystem::path& path);
 
+/// Eight digits for each float32, and four for a float16 or bfloat16.
+Tensor from_hex(
+    const std::string& hex,
+    const std::string& dtype,
+    const std::vector<int64_t>& shape);
+
 /// The same values, in a tensor that only the ATen operators can read.
 Tensor for_aten(const Tensor& x);
 
-using Placement = std::function<Tensor(const Tensor&)>;
+using PutOnPath = std::function<Tensor(const Tensor&)>;
 
 /// Runs `check` on each SIMD target, on the ATen operators, and on CUDA if
 /// there is a GPU. Its argument puts a tensor on that path.
-void on_every_path(const std::function<void(const Placement&)>& check);
+void on_every_path(const std::function<void(const PutOnPath&)>& check);
 
 /// Any NaN equals any NaN.
 testing::AssertionResult same_bits(

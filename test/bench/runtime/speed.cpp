@@ -4,6 +4,7 @@
 
 #include <ATen/Parallel.h>
 #include <torch/nn/module.h>
+#include <torch/nn/modules/linear.h>
 
 #include <algorithm>
 #include <chrono>
@@ -74,14 +75,19 @@ int64_t calls_for(const at::Tensor& x) {
 }
 
 /// The two take turns, so that a busy moment slows both.
-double ratio_to_clone(const at::Tensor& x, const Action& action) {
-  std::vector<double> ratios(x.numel() > (1 << 21) ? 7 : 21);
+double median_ratio(
+    const Action& action, const Action& baseline, const at::Tensor& largest) {
+  std::vector<double> ratios(largest.numel() > (1 << 21) ? 7 : 21);
   for (double& ratio : ratios) {
-    const double clone = seconds([&] { (void)x.clone(); }, calls_for(x));
-    ratio = seconds(action, calls_for(x)) / clone;
+    const double base = seconds(baseline, calls_for(largest));
+    ratio = seconds(action, calls_for(largest)) / base;
   }
   std::ranges::sort(ratios);
   return ratios[ratios.size() / 2];
+}
+
+double ratio_to_clone(const at::Tensor& x, const Action& action) {
+  return median_ratio(action, [&] { (void)x.clone(); }, x);
 }
 
 double measure(const Case& test, const at::Tensor& x) {
@@ -155,6 +161,48 @@ int print_table(at::ScalarType dtype, std::string_view filter) {
   return missed;
 }
 
+void print_codes() {
+  std::printf(
+      "\n%-18s %16s %16s\n", "codes", "encode, T = 1", "decode, T = 128");
+  const at::Tensor token = at::randn({1, 32, 1, 128});
+  const at::Tensor history = at::randn({1, 32, 128, 128});
+  for (const char* preset :
+       {"int8_kv", "int8_per_token_kv", "fp8_kv", "nvfp4_kv"}) {
+    torch::nn::Module owner;
+    const attnquant::TensorQuantizer quantizer{owner, "k_bmm_quantizer"};
+    attnquant::quantize(
+        owner, attnquant::Recipe::preset(preset), [&] { quantizer(history); });
+    const attnquant::Encoded cache = encode(quantizer, history);
+    std::printf(
+        "%-18s %16.1f %16.1f\n",
+        preset,
+        ratio_to_clone(token, [&] { encode(quantizer, token); }),
+        ratio_to_clone(history, [&] { decode(quantizer, cache); }));
+  }
+}
+
+void print_layers() {
+  std::printf("\nMultiples of a float Linear(1024, 1024)\n");
+  torch::nn::Linear layer(1024, 1024);
+  for (const int64_t tokens : {1, 128}) {
+    torch::nn::Module owner;
+    const attnquant::LayerQuantizers quantizers{
+        owner, "up", attnquant::Layer::kLinear};
+    const at::Tensor x = at::randn({1, tokens, 1024});
+    const Action call = [&] { quantizers(layer)(x); };
+    const auto ratio = [&] {
+      return median_ratio(call, [&] { layer(x); }, layer->weight);
+    };
+    const double off = ratio();
+    attnquant::quantize(owner, attnquant::Recipe::preset("16a8w"), call);
+    std::printf(
+        "T = %3d: off %.2f, 16a8w %.2f\n",
+        static_cast<int>(tokens),
+        off,
+        ratio());
+  }
+}
+
 } // namespace
 
 int main(int argc, char** argv) {
@@ -170,4 +218,10 @@ int main(int argc, char** argv) {
   const int missed =
       print_table(at::kFloat, filter) + print_table(at::kBFloat16, filter);
   std::printf("\n%d figures (!) are above their limit\n", missed);
+  if (filter.empty() || filter == "codes") {
+    print_codes();
+  }
+  if (filter.empty() || filter == "layers") {
+    print_layers();
+  }
 }

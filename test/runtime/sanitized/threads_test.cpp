@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 #include <torch/nn/module.h>
+#include <torch/nn/modules/linear.h>
 
 #include <thread>
 
@@ -11,7 +12,7 @@ namespace {
 
 constexpr int kThreads = 8;
 
-struct Layer : torch::nn::Module {
+struct Owner : torch::nn::Module {
   TensorQuantizer quantizer{*this, "k_bmm_quantizer"};
 };
 
@@ -35,10 +36,10 @@ class Threads : public testing::Test {
     }
   }
 
-  void feed(const Layer& layer, int thread) const {
+  void feed(const Owner& owner, int thread) const {
     const TokenMask mask(at::arange(8) != thread);
     for (size_t i = thread; i < batches.size(); i += kThreads) {
-      layer.quantizer(batches[i]);
+      owner.quantizer(batches[i]);
     }
   }
 
@@ -48,13 +49,13 @@ class Threads : public testing::Test {
 TEST_F(Threads, MaxAndMinMaxGiveTheSerialResult) {
   for (const char* cfg :
        {"{num_bits: e4m3}", "{axis: [1, 3]}", "{qscheme: affine, axis: 1}"}) {
-    Layer serial;
+    Owner serial;
     quantize(serial, recipe_with(cfg), [&] {
       for (int thread = 0; thread < kThreads; ++thread) {
         feed(serial, thread);
       }
     });
-    Layer shared;
+    Owner shared;
     quantize(shared, recipe_with(cfg), [&] {
       in_threads([&](int thread) { feed(shared, thread); });
     });
@@ -70,38 +71,55 @@ TEST_F(Threads, EveryObserverTakesThreads) {
        {"{calibrator: percentile}",
         "{calibrator: {method: mse_search, step_size: 1}}",
         "{calibrator: moving_average, bias: {-2: null}, rotate: true}"}) {
-    Layer layer;
-    quantize(layer, recipe_with(cfg), [&] {
-      in_threads([&](int thread) { feed(layer, thread); });
+    Owner owner;
+    quantize(owner, recipe_with(cfg), [&] {
+      in_threads([&](int thread) { feed(owner, thread); });
     });
-    const at::Tensor amax = layer.quantizer.amax();
+    const at::Tensor amax = owner.quantizer.amax();
     EXPECT_GT(amax.item<float>(), 1);
-    in_threads([&](int thread) { layer.quantizer(batches[thread] * 1000); });
-    EXPECT_TRUE(layer.quantizer.amax().equal(amax)) << cfg;
+    in_threads([&](int thread) { owner.quantizer(batches[thread] * 1000); });
+    EXPECT_TRUE(owner.quantizer.amax().equal(amax)) << cfg;
   }
 }
 
 TEST_F(Threads, UnfrozenObserversLoseNoUpdate) {
-  Layer layer;
-  quantize(layer, recipe_with("{num_bits: 8}"), [&] { feed(layer, 0); });
-  unfreeze_observers(layer);
+  Owner owner;
+  quantize(owner, recipe_with("{num_bits: 8}"), [&] { feed(owner, 0); });
+  unfreeze_observers(owner);
   in_threads([&](int thread) {
-    layer.quantizer(at::full({2, 16}, 1000.0 + thread));
-    summary(layer);
+    owner.quantizer(at::full({2, 16}, 1000.0 + thread));
+    summary(owner);
   });
-  freeze_observers(layer);
-  EXPECT_EQ(layer.quantizer.amax().item<float>(), 1007);
+  freeze_observers(owner);
+  EXPECT_EQ(owner.quantizer.amax().item<float>(), 1007);
+}
+
+TEST_F(Threads, LayersCalibrateRunAndTrain) {
+  torch::nn::Module owner;
+  const LayerQuantizers quantizers{owner, "up", Layer::kLinear};
+  const torch::nn::Linear up(32, 4);
+  const at::Tensor weight = up->weight.clone();
+  const auto run = [&](int thread) {
+    const at::NoGradGuard no_grad;
+    return quantizers(up)(batches[thread]);
+  };
+  quantize(owner, Recipe::preset("8a8w"), [&] { in_threads(run); });
+  const at::Tensor expected = run(0);
+  in_threads([&](int) { EXPECT_TRUE(run(0).equal(expected)); });
+  unfreeze_observers(owner);
+  in_threads(run);
+  EXPECT_TRUE(up->weight.equal(weight));
 }
 
 TEST_F(Threads, EachThreadCalibratesItsOwnModel) {
   in_threads([&](int thread) {
     Collector collector;
-    const Layer layer;
+    const Owner owner;
     quantize(collector, Recipe::preset("fp8_kv"), [&] {
-      layer.quantizer(batches[thread]);
+      owner.quantizer(batches[thread]);
     });
     EXPECT_EQ(named_quantizers(collector).size(), 1);
-    EXPECT_TRUE(layer.quantizer.amax().equal(batches[thread].abs().max()));
+    EXPECT_TRUE(owner.quantizer.amax().equal(batches[thread].abs().max()));
   });
 }
 
