@@ -20,7 +20,7 @@ ATTNQUANT_API void load_state(
     ModelRef model, const std::filesystem::path& path);
 
 struct LoadOptions {
-  /// A wildcard for the model's quantizers to load. The others stay as they are.
+  /// A wildcard for the quantizers to load. The others stay as they are.
   std::string quantizer_name = "*";
   /// Maps a name in the model to its name in the file.
   std::function<std::string(const std::string&)> rename = {};

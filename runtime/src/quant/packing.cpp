@@ -20,15 +20,6 @@ at::Tensor e2m1_points(const at::Tensor& codes) {
   return at::where(codes >= 8, -size, size);
 }
 
-/// A lookup is several times faster than LibTorch's conversion.
-at::Tensor fp8_points(const at::Tensor& codes, at::ScalarType type) {
-  const at::Tensor table =
-      at::arange(256, codes.options().dtype(at::kByte)).view(type);
-  return table.to(at::kFloat)
-      .index_select(0, codes.view(at::kByte).to(at::kInt).flatten())
-      .view(codes.sizes());
-}
-
 void require_numbers(const at::Tensor& points) {
   constexpr const char* kMessage = "this format has no code for NaN";
   const at::Tensor has_nan = points.sum().isnan();
@@ -77,9 +68,21 @@ at::Tensor Packing::pack(const at::Tensor& points) const {
 }
 
 at::Tensor Packing::unpack(const at::Tensor& codes) const {
-  if (c10::isFloat8Type(type_)) {
-    return fp8_points(codes, type_);
+  if (!is_packed_ && !c10::isFloat8Type(type_)) {
+    return convert(codes);
   }
+  // Converts each possible byte once. An entry holds one float or two.
+  const at::Tensor table =
+      convert(at::arange(256, codes.options().dtype(at::kByte)))
+          .view(is_packed_ ? at::kDouble : at::kFloat);
+  at::DimVector sizes(codes.sizes());
+  sizes.back() *= is_packed_ ? 2 : 1;
+  return table.index_select(0, codes.view(at::kByte).to(at::kInt).flatten())
+      .view(at::kFloat)
+      .view(sizes);
+}
+
+at::Tensor Packing::convert(const at::Tensor& codes) const {
   if (!is_packed_) {
     return codes.view(type_).to(at::kFloat);
   }

@@ -22,6 +22,8 @@ class Packing {
   }
 
  private:
+  at::Tensor convert(const at::Tensor& codes) const;
+
   Format format_;
   at::ScalarType type_ = at::kByte;
   bool is_packed_ = false;
