@@ -1,4 +1,10 @@
 set(ATTNQUANT_ANALYSIS_SOURCES
+  Annotate/Annotator.cpp
+  Annotate/Attention.cpp
+  Annotate/AttentionIo.cpp
+  Annotate/KvCache.cpp
+  Annotate/Layers.cpp
+  Annotate/Registry.cpp
   Findings.cpp
   Graph/Axes.cpp
   Graph/Build.cpp
@@ -9,6 +15,7 @@ set(ATTNQUANT_ANALYSIS_SOURCES
   Graph/Operations.cpp
   Graph/TorchOps.cpp
   Match/Attention.cpp
+  Match/Cache.cpp
   Match/Equation.cpp
   Match/Flow.cpp
   Match/Upstream.cpp

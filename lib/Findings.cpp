@@ -4,6 +4,12 @@
 
 namespace attnquant {
 
+std::string_view nameOf(Severity Level) {
+  return Level == Severity::Remark    ? "remark"
+         : Level == Severity::Warning ? "warning"
+                                      : "error";
+}
+
 const FindingInfo &describe(FindingKind Kind) {
   using enum FindingKind;
   using enum Severity;
@@ -43,8 +49,8 @@ const FindingInfo &describe(FindingKind Kind) {
         "database that lists it"}},
       {NotEditable,
        {"not-editable", Warning,
-        "set --root so that it holds the whole class, or leave the class out "
-        "with --exclude-class"}},
+        "let attnquant edit that file, or leave the class out with "
+        "--exclude-class"}},
       {CannotAttach,
        {"cannot-attach", Warning,
         "declare the quantizers by hand, attach them in reset() if the class "
@@ -77,6 +83,25 @@ const FindingInfo &describe(FindingKind Kind) {
       {Suppressed,
        {"suppressed", Remark,
         "remove the comment or the option to rewrite it"}},
+      {KvCache,
+       {"kv-cache", Remark,
+        "to round each token once, revert and run with --kv-at=cache"}},
+      {KvAtProduct,
+       {"kv-at-product", Remark,
+        "to quantize at the cache, revert and wrap the new tokens by hand"}},
+      {KvAtChanged,
+       {"kv-at-changed", Error,
+        "run with --revert first, or keep the earlier --kv-at"}},
+      {HiddenValue,
+       {"hidden-value", Warning,
+        "write the attention as two products in a method of the module"}},
+      {LayerInSequential,
+       {"layer-in-sequential", Warning,
+        "make the layer a member, and call it from the module"}},
+      {LayerNotMember,
+       {"layer-not-member", Warning,
+        "call the layer as a member of a module, or give each layer a "
+        "LayerQuantizers by hand"}},
       {RevertBlocked,
        {"revert-blocked", Warning,
         "remove your own uses of the quantizers, and name every source of the "

@@ -27,14 +27,24 @@ enum class FindingKind {
   TooComplex,
   Suppressed,
   RevertBlocked,
+  KvCache,
+  KvAtProduct,
+  KvAtChanged,
+  HiddenValue,
+  LayerInSequential,
+  LayerNotMember,
 };
 
 enum class Severity {
   /// Worth knowing; attention may be involved, or the user asked for it.
   Remark,
-  /// Attention stays unquantized, so --strict fails.
+  /// Something stays unquantized, so --strict fails.
   Warning,
+  /// The run changes nothing, and exits with 2.
+  Error,
 };
+
+std::string_view nameOf(Severity Level);
 
 struct FindingInfo {
   std::string_view Id;

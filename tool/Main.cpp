@@ -58,6 +58,17 @@ Value Report("report", "FILE", "Write the JSON report; - is stdout");
 Switch Explain("explain", "Trace each site from scores to context");
 Switch Strict("strict", "Exit with 1 if attention was left unwrapped");
 
+cl::list<std::string> Ops(
+    "ops", cl::CommaSeparated, cl::value_desc("LIST"), cl::cat(Ours),
+    cl::desc("What to wrap: attention (default), attention-io, linear, conv"));
+enum class KvPlace { Product, Cache };
+cl::opt<KvPlace>
+    KvAt("kv-at", cl::desc("Where k and v are wrapped"), cl::cat(Ours),
+         cl::values(clEnumValN(KvPlace::Product, "product",
+                               "At the products (default)"),
+                    clEnumValN(KvPlace::Cache, "cache",
+                               "Where new tokens enter the KV cache")));
+
 Values Classes("class", "REGEX", "Rewrite only the classes that match");
 Values ExcludedClasses("exclude-class", "REGEX",
                        "Leave the classes that match alone");
@@ -135,6 +146,9 @@ int main(int Count, const char **Arguments) {
   Asked.Classes = Classes;
   Asked.ExcludedClasses = ExcludedClasses;
   Asked.AssumedAttention = AssumedAttention;
+  if (!Ops.empty())
+    Asked.Ops = Ops;
+  Asked.KvAtCache = KvAt == KvPlace::Cache;
   Asked.Jobs = Jobs;
   Asked.CacheDir = cacheFolder();
   Asked.CMakeTargets = CMakeTargets;

@@ -1,6 +1,5 @@
 #include "Driver/Analyze.h"
 
-#include "Graph/TorchOps.h"
 #include "Parse/MirrorLayout.h"
 #include "Parse/Parse.h"
 #include "Parse/Paths.h"
@@ -51,6 +50,8 @@ public:
     }
 
     PlanOptions Rules = Run.Scope.planOptions();
+    Rules.Ops = Run.Asked.Ops;
+    Rules.KvAtCache = Run.Asked.KvAtCache;
     Rules.WhyLocked = [this](const std::string &Path) {
       return whyLocked(Path);
     };
@@ -124,7 +125,10 @@ private:
     if (!Run.Asked.Files.empty() ||
         (!forCMake() && !Run.Scope.isExcluded(Each.How.File)))
       return true;
-    return any_of(Each.How.valuesOf("-D"), mayHoldAttention) ||
+    return any_of(Each.How.valuesOf("-D"),
+                  [&](StringRef Macro) {
+                    return Run.Files.mayHoldSites(Macro);
+                  }) ||
            any_of(Each.Surveyed->Files, [&](const InputFile *File) {
              return File->MayHoldAttention && !Run.Scope.isExcluded(File->Path);
            });

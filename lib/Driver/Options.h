@@ -31,6 +31,8 @@ struct Options {
   std::vector<std::string> Classes;
   std::vector<std::string> ExcludedClasses;
   std::vector<std::string> AssumedAttention;
+  std::vector<std::string> Ops = {"attention"};
+  bool KvAtCache = false;
 
   /// Zero for one a core.
   unsigned Jobs = 0;

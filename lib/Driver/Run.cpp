@@ -1,5 +1,6 @@
 #include "Driver/Run.h"
 
+#include "Annotate/Registry.h"
 #include "Driver/Analyze.h"
 #include "Driver/Mirror.h"
 #include "Driver/Write.h"
@@ -11,6 +12,8 @@
 #include "Report/Json.h"
 #include "Report/Text.h"
 
+#include "clang/Driver/Types.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -40,6 +43,19 @@ Error checkCombination(const Options &Asked) {
                    "write to stdout");
   if (!Mirrors && (!Asked.Stamp.empty() || !Asked.CMakeTargets.empty()))
     return failure("--stamp needs --output-dir");
+  auto Known = map_range(allAnnotators(), std::mem_fn(&Annotator::Name));
+  for (const std::string &Name : Asked.Ops)
+    if (!is_contained(Known, Name))
+      return failure("--ops '" + Name + "' is none of " + join(Known, ", "));
+  // As in `--report *.cpp`, where the report's name was forgotten.
+  for (const std::string &Output :
+       {Asked.Report, Asked.ExportFixes, Asked.Stamp})
+    if (StringRef Extension = sys::path::extension(Output);
+        Extension.consume_front(".") &&
+        clang::driver::types::isDerivedFromC(
+            clang::driver::types::lookupTypeForExtension(Extension)))
+      return failure("refusing to write over " + Output +
+                     ", which is named like a source file");
   if (Asked.Files.empty() && Asked.Database.empty())
     return failure(
         "name a file, or a compilation database with -p; see --help");
@@ -182,12 +198,15 @@ Expected<ExitStatus> tryRun(const Options &Asked) {
   if (!Database)
     return Database.takeError();
 
-  Sources Files;
+  Sources Files(wantedOps(Asked.Ops));
   Workers Threads(Asked.Jobs);
   Session Run{Asked, *Scope, *Database, Files, Threads, Start};
   auto Found = analyze(Run);
   if (!Found)
     return Found.takeError();
+  Found->Failed |= any_of(Found->Result.Findings, [](const Finding &Each) {
+    return describe(Each.Kind).Level == Severity::Error;
+  });
   return conclude(Run, *Found);
 }
 

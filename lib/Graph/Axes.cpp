@@ -47,13 +47,41 @@ static bool isOne(const Value *Size) {
   return Size->Kind == Op::Integer && Size->Number == 1;
 }
 
-static bool keepsAxes(const Value &Index) {
-  auto Items = listOf(Index.input(1));
-  return Items && llvm::all_of(*Items, [](const Value *Item) {
-           StringRef Name = Item->Syntax->Name;
-           return Name == "Slice" || Name == "..." ||
-                  Name.ends_with("Ellipsis");
-         });
+/// For `x.index({...})`. A tensor among the indices is taken to have one axis.
+static std::optional<AxisMap> indexing(const Value &V, const AxisMap &Input) {
+  auto Items = listOf(V.input(1));
+  if (!Items)
+    return std::nullopt;
+  auto Is = [](const Value *Item, StringRef Name) {
+    return StringRef(Item->Syntax->Name).ends_with(Name);
+  };
+  auto IsEllipsis = [&](const Value *Item) {
+    return Is(Item, "...") || Is(Item, "::Ellipsis");
+  };
+  size_t Named = llvm::count_if(*Items, [&](const Value *Item) {
+    return !IsEllipsis(Item) && !Is(Item, "::None");
+  });
+  if (Named > Input.size() || llvm::count_if(*Items, IsEllipsis) > 1)
+    return std::nullopt;
+
+  AxisMap Map;
+  ArrayRef<int> Rest = Input;
+  for (auto [Index, Item] : llvm::enumerate(*Items)) {
+    if (Is(Item, "::None")) {
+      Map.push_back(NewAxis);
+      continue;
+    }
+    const Node &List = *V.input(1)->Syntax;
+    bool IsNumber =
+        !isTensor(Item->Kind) || (Index < List.Children.size() &&
+                                  List.Children[Index].Type == Node::Scalar);
+    size_t Count = IsEllipsis(Item) ? Input.size() - Named : 1;
+    if (IsEllipsis(Item) || Is(Item, "Slice") || !IsNumber)
+      llvm::append_range(Map, Rest.take_front(Count));
+    Rest = Rest.drop_front(Count);
+  }
+  llvm::append_range(Map, Rest);
+  return Map;
 }
 
 static std::optional<AxisMap> permutation(const Value &V, AxisMap Map) {
@@ -142,7 +170,7 @@ static std::optional<AxisMap> axisMap(const Value &V, unsigned Rank) {
       Map.insert(Map.begin(), Sizes->size() - Rank, NewAxis);
     return Map;
   case Op::Index:
-    return keepsAxes(V) ? std::optional(Map) : std::nullopt;
+    return indexing(V, Map);
   case Op::Reshape:
     return std::nullopt;
   default:
@@ -162,6 +190,23 @@ static unsigned broadcastRank(ArrayRef<const Value *> Inputs) {
   return Rank;
 }
 
+static unsigned productRank(const Value &V) {
+  auto [Operands, Result] = StringRef(V.Text).split("->");
+  if (!Result.contains('.'))
+    return Result.size();
+  size_t Unnamed = 0;
+  auto [Left, Right] = Operands.split(',');
+  for (auto [Term, Rank] :
+       {std::pair(Left, V.input(0)->Rank), {Right, V.input(1)->Rank}}) {
+    if (!Term.contains('.'))
+      continue;
+    if (Rank == 0 || Rank + 1 < Term.size())
+      return 0;
+    Unnamed = std::max(Unnamed, Rank + 1 - Term.size());
+  }
+  return Unnamed + Result.size() - 1;
+}
+
 unsigned inferRank(const Value &V) {
   if (V.Inputs.empty())
     return 0;
@@ -174,9 +219,7 @@ unsigned inferRank(const Value &V) {
     return Sizes ? Sizes->size() : V.input(1) ? V.input(1)->Rank : First;
   }
   case Op::Product:
-    return StringRef(V.Text).contains('.')
-               ? broadcastRank(ArrayRef(V.Inputs).take_front(2))
-               : StringRef(V.Text).split("->").second.size();
+    return productRank(V);
   case Op::Phi:
     return llvm::all_of(V.Inputs,
                         [&](const Value *In) { return In->Rank == First; })
@@ -246,7 +289,7 @@ std::optional<Axes> axesAfter(const Value &V, const Axes &Input) {
 }
 
 static const Value *skipArguments(const Value *V) {
-  while (V->Kind == Op::Argument || V->Kind == Op::Copy)
+  while (isAlias(V->Kind) || V->Kind == Op::Copy)
     V = V->input(0);
   return V;
 }
@@ -271,6 +314,8 @@ static std::optional<std::string> unreshapedPattern(const Value &V,
     return "t.d";
   if (V.input(0)->Rank == Output.size())
     return Output.str();
+  if (Token == 0 && Output.size() == 3 && !IsOwnSize)
+    return "t.d";
   if (Token > 0 && Token + 3 == Output.size())
     return ".td";
   return std::nullopt;
@@ -284,6 +329,9 @@ std::vector<Axes> axesBefore(const Value &V, const Axes &Output) {
     std::optional<std::string> Pattern = unreshapedPattern(V, Output);
     return Pattern ? expandPattern(*Pattern, Known) : std::vector<Axes>();
   }
+  // An expand that adds axes is rare, and says nothing about where they were.
+  if (V.Kind == Op::Expand && Known == 0)
+    return {Output};
   std::vector<Axes> All;
   for (unsigned Rank = 1; Rank <= MaxRank; ++Rank) {
     std::optional<AxisMap> Map = axisMap(V, Rank);
@@ -295,6 +343,14 @@ std::vector<Axes> axesBefore(const Value &V, const Axes &Output) {
         Input[From] = Label;
     All.push_back(Input);
   }
+  return All;
+}
+
+std::set<Axes> axesBefore(const Value &V, const std::set<Axes> &Possible) {
+  std::set<Axes> All;
+  for (const Axes &Labels : Possible)
+    for (const Axes &Earlier : axesBefore(V, Labels))
+      All.insert(Earlier);
   return All;
 }
 

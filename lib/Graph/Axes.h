@@ -34,6 +34,9 @@ std::optional<Axes> axesAfter(const Value &V, const Axes &Input);
 /// The axes that V's first input may have had, for layout letters.
 std::vector<Axes> axesBefore(const Value &V, const Axes &Output);
 
+/// The same, for each of several possibilities.
+std::set<Axes> axesBefore(const Value &V, const std::set<Axes> &Possible);
+
 /// Whether V swaps the last two axes and nothing else, at every possible rank.
 bool swapsLastTwo(const Value &V, unsigned Rank);
 

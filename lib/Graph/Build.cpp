@@ -9,6 +9,14 @@ void Interpreter::runRoot(const Function &F, const Value *Object) {
   Root.Code = &F;
   Root.Object = Object;
   const Guard *Before = When;
+  // The meanings that the preprocessor gave one function exclude each other.
+  if (std::vector<const Function *> Meanings = Code.definitions(F.Decl.Id);
+      Meanings.size() > 1) {
+    const Value *&Choice = Configurations[Meanings.front()];
+    if (!Choice)
+      Choice = make(Op::Scalar, F.Body);
+    takeArm(Before, Choice, llvm::find(Meanings, &F) - Meanings.begin());
+  }
   size_t FirstClosure = Closures.size();
   enter(Root, {}, {});
   // A lambda that is stored or returned runs later, on unknown arguments.

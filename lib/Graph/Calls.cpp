@@ -95,7 +95,7 @@ bool Interpreter::isWithinReach(const Function &Callee,
 const Value *Interpreter::runCall(const Node &N) {
   G.Runs[&N].insert(Here.In->Path);
   Values Arguments = runAll(N.Children);
-  std::vector<const Function *> Callees = Code.definitions(N.Callee->Id);
+  std::vector<const Function *> Callees = Code.callees(N, *Here.In->Code);
   const Value *Object =
       N.Children[0].Kind == Node::None ? nullptr : Arguments[0];
   while (Object && Object->Kind == Op::Argument)
@@ -153,14 +153,19 @@ const Value *Interpreter::enterClosure(const Value &Closure, const Node &Call,
 const Value *Interpreter::applyLayer(const Value &Layer, const Node &Call,
                                      ArrayRef<const Value *> Arguments) {
   llvm::StringRef Name = Layer.Syntax->Name;
-  if (Layer.Syntax->Kind != Node::Unknown || !Name.starts_with("nn::") ||
-      Arguments.size() != 1)
+  bool IsKnown = Layer.Syntax->Kind == Node::Unknown &&
+                 Name.starts_with("nn::") && Arguments.size() == 1;
+  if (IsKnown && Name == "nn::Sequential" && !Layer.Inputs.empty()) {
+    const Value *Result = Arguments.front();
+    for (const Value *Step : Layer.Inputs)
+      Result = applyLayer(*Step, Call, Result);
+    return Result;
+  }
+  if (!IsKnown && !Call.Name.starts_with("nn::"))
     return callUnseen(Op::Opaque, Call, Arguments);
-  const Value *Result = contents(Arguments.front());
-  if (Name != "nn::Sequential" || Layer.Inputs.empty())
-    return make(lookupOp(Name).Kind, Call, Result);
-  for (const Value *Step : Layer.Inputs)
-    Result = applyLayer(*Step, Call, Result);
+  Value *Result = make(IsKnown ? lookupOp(Name).Kind : Op::Opaque, Call,
+                       flatten(Arguments));
+  Result->Through = &Layer;
   return Result;
 }
 

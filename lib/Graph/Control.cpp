@@ -79,7 +79,7 @@ const Value *Interpreter::run(const Node &N) {
     return readElement(Parts[0], Parts[1], N);
   }
   case Node::Assign: {
-    const Value *V = run(N.Children[1]);
+    const Value *V = read(N.Children[1], run(N.Children[1]));
     assign(N.Children[0], V);
     return V;
   }
@@ -129,7 +129,8 @@ const Value *Interpreter::runIf(const Node &N) {
   for (; Condition->Kind == Op::Not; Condition = Condition->input(0))
     IsNegated ^= 1;
   return runArms(N, Condition, 2, [&](unsigned Arm) {
-    return run(N.Children[1 + (Arm ^ IsNegated)]);
+    const Node &Taken = N.Children[1 + (Arm ^ IsNegated)];
+    return N.mayBeTensor() ? read(Taken, run(Taken)) : run(Taken);
   });
 }
 
@@ -141,11 +142,16 @@ Interpreter::runArms(const Node &N, const Value *Condition, unsigned Count,
   for (unsigned Arm = 0; Arm < Count; ++Arm) {
     State.rewind(After.Mark);
     IsReachable = true;
-    When = &G.Guards.emplace_back(
-        Guard{Outer, Condition, Arm, Outer ? Outer->Depth + 1 : 1});
+    takeArm(Outer, Condition, Arm);
     arrive(After, RunArm(Arm));
   }
   return merge(After, N);
+}
+
+void Interpreter::takeArm(const Guard *Outer, const Value *Condition,
+                          unsigned Arm) {
+  When = &G.Guards.emplace_back(
+      Guard{Outer, Condition, Arm, Outer ? Outer->Depth + 1 : 1});
 }
 
 void Interpreter::runSwitch(const Node &N) {

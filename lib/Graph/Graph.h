@@ -60,6 +60,9 @@ struct Value {
   /// For a product or attention, the operands' expressions, where they are
   /// written in the call. For an Argument, the caller's.
   llvm::SmallVector<const Node *, 3> Written;
+  /// For a Write, the view of the first input that is written, if not all of
+  /// it. For a call of a container of layers, the container.
+  const Value *Through = nullptr;
   int64_t Number = 0;
   bool HasNumber = false;
   /// A string, a product's equation or attention's layout.

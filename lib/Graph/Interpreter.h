@@ -50,6 +50,7 @@ private:
   const Value *runIf(const Node &N);
   const Value *runArms(const Node &N, const Value *Condition, unsigned Count,
                        llvm::function_ref<const Value *(unsigned)> RunArm);
+  void takeArm(const Guard *Outer, const Value *Condition, unsigned Arm);
   void runSwitch(const Node &N);
   void runLoop(const Node &N, llvm::function_ref<void()> Body);
   void arrive(Join &At, const Value *Result = nullptr);
@@ -64,6 +65,8 @@ private:
                          bool IsOrdered = true);
   const Value *contents(const Value *Tensor) const;
   void mutate(const Value *Tensor, const Value *Contents, const Node &N);
+  /// V, as the value of N, so that this one use of it can be wrapped.
+  const Value *read(const Node &N, const Value *V);
   Slot variable(unsigned Number) const;
   Slot member(const Value *Object, const Node &N);
   const Value *readMember(const Value *Object, const Node &N);
@@ -97,6 +100,8 @@ private:
   const Value *makeProduct(const Node &N, const OpInfo &Info,
                            llvm::ArrayRef<Node> Written,
                            llvm::ArrayRef<const Value *> Arguments);
+  const Value *makeWrite(const Node &N,
+                         llvm::ArrayRef<const Value *> Arguments);
   Values flatten(llvm::ArrayRef<const Value *> Arguments) const;
 
   const Program &Code;
@@ -118,6 +123,7 @@ private:
       Paths;
   llvm::DenseMap<std::pair<const Routine *, unsigned>, unsigned> OriginBits;
   llvm::DenseSet<const Routine *> Entered;
+  llvm::DenseMap<const Function *, const Value *> Configurations;
   std::vector<const Value *> Closures;
 };
 

@@ -51,14 +51,22 @@ void Interpreter::mutate(const Value *Tensor, const Value *Contents,
   constexpr unsigned MaxViews = 16;
   for (unsigned I = 0; I < MaxViews && Viewed.contains(Tensor); ++I) {
     const Value *Whole = Viewed.lookup(Tensor);
-    if (Tensor->Kind != Op::Argument) {
-      Value *Patched = make(Op::Concat, N, {contents(Whole), Contents});
-      Patched->Rank = contents(Whole)->Rank;
+    if (!isAlias(Tensor->Kind)) {
+      Value *Patched = make(Op::Write, N, {contents(Whole), Contents});
+      Patched->Through = Tensor;
       Contents = Patched;
     }
     State.set(Store::contentsOf(Whole), Contents);
     Tensor = Whole;
   }
+}
+
+const Value *Interpreter::read(const Node &N, const Value *V) {
+  if (N.Type != Node::Tensor || !isTensor(V->Kind) || V->Syntax == &N)
+    return V;
+  const Value *Read = make(Op::Read, N, contents(V));
+  Viewed[Read] = V;
+  return Read;
 }
 
 Slot Interpreter::variable(unsigned Number) const {
@@ -131,6 +139,8 @@ void Interpreter::bind(const Node &N) {
     Aliases[Own] = variable(Source.Number);
   else if (N.Kind == Node::Alias && Source.Kind == Node::Field)
     Aliases[Own] = member(run(Source.Children[0]), Source);
+  else if (Source.Kind == Node::Call || Source.Kind == Node::Invoke)
+    State.set(Own, read(Source, run(Source)));
   else
     State.set(Own, run(Source));
 }

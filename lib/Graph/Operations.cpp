@@ -48,14 +48,22 @@ const Value *Interpreter::makeProduct(const Node &N, const OpInfo &Info,
       Equation = canonicalEquation(Arguments[0]->Text);
     Written = Written[1].Kind == Node::Tuple ? ArrayRef(Written[1].Children)
                                              : ArrayRef<Node>();
-  } else if (Arguments.size() >= Info.Addends + Count) {
-    Operands.append(Arguments.begin() + Info.Addends,
-                    Arguments.begin() + Info.Addends + Count);
+  } else if (Arguments.size() > Info.Addends) {
+    // A parameter pack stands for all the rest.
+    for (size_t I = 0; I < Count; ++I)
+      Operands.push_back(
+          Arguments[std::min(Info.Addends + I, Arguments.size() - 1)]);
     llvm::append_range(Operands, Arguments.take_front(Info.Addends));
     Written = Written.drop_front(Info.Addends);
   }
   if (Operands.size() < Count)
     return make(Op::Opaque, N, flatten(Arguments));
+
+  // matmul takes vectors too.
+  if (Info.Form == "matmul" && Operands[1]->Rank == 1)
+    Equation = ".lc,c->.l";
+  else if (Info.Form == "matmul" && Operands[0]->Rank == 1)
+    Equation = "c,.cr->.r";
 
   Value *Product = make(Info.Kind, N, Operands);
   Product->Text = Equation;
@@ -63,6 +71,23 @@ const Value *Interpreter::makeProduct(const Node &N, const OpInfo &Info,
   for (size_t I = 0; I < Count; ++I)
     Product->Written.push_back(I < Written.size() ? &Written[I] : nullptr);
   return Product;
+}
+
+const Value *Interpreter::makeWrite(const Node &N,
+                                    ArrayRef<const Value *> Arguments) {
+  // The indices, if they are a tensor, come before the values.
+  size_t Source = Arguments.size() - 1;
+  while (Source > 0 && !N.Children[Source].mayBeTensor())
+    --Source;
+  if (Source == 0)
+    return make(Op::Elementwise, N, Arguments.front());
+  const Value *Values = read(N.Children[Source], Arguments[Source]);
+  const Value *View = Arguments[1]->Kind == Op::Tuple
+                          ? make(Op::Index, N, Arguments.take_front(2))
+                          : nullptr;
+  Value *Write = make(Op::Write, N, {Arguments[0], Values});
+  Write->Through = View;
+  return Write;
 }
 
 const Value *Interpreter::runLibrary(const Node &N) {
@@ -103,8 +128,16 @@ const Value *Interpreter::runLibrary(const Node &N) {
           mutate(Handle, Result, N);
     break;
   case Op::Concat:
-  case Op::Stack:
-    Result = make(Info.Kind, N, flatten(Arguments));
+  case Op::Stack: {
+    Values Parts = flatten(Arguments);
+    if (const Node &List = N.Children[Info.HasOut]; List.Kind == Node::Tuple)
+      for (auto [Part, Written] : llvm::zip(Parts, List.Children))
+        Part = read(Written, Part);
+    Result = make(Info.Kind, N, Parts);
+    break;
+  }
+  case Op::Write:
+    Result = makeWrite(N, Arguments);
     break;
   case Op::Reduce: {
     bool IsPairwise = Arguments.size() == 2 && isTensor(Arguments[1]->Kind) &&

@@ -20,7 +20,9 @@ const Row Rows[] = {
     {{Op::Product, "blc,bcr->blr", 1, "baddbmm"}, "baddbmm"},
     {{Op::Product, "lc,cr->lr", 0, "mm"}, "mm"},
     {{Op::Product, "lc,cr->lr", 1, "addmm"}, "addmm"},
+    {{Op::Product, "lc,c->l", 0, "mv"}, "mv"},
     {{Op::Product, "", 0, "einsum"}, "einsum"},
+    {{Op::Product, "?", 0, "tensordot"}, "tensordot"},
     {{Op::Attention, ".td", 0, "sdpa"},
      "scaled_dot_product_attention _scaled_dot_product_attention "
      "_scaled_dot_product_attention_math "
@@ -55,7 +57,7 @@ const Row Rows[] = {
     {{Op::Elementwise},
      "add sub subtract rsub neg negative addcmul addcdiv lerp where maximum "
      "minimum masked_fill masked_scatter index_fill fill_diagonal tril triu "
-     "copy index_put index_copy index_add scatter scatter_add slice_scatter "
+     "index_add scatter scatter_add "
      "clamp clip clamp_min clamp_max nan_to_num abs pow square sqrt rsqrt log "
      "log1p tanh hardtanh sigmoid relu leaky_relu elu gelu silu softplus "
      "threshold dropout alpha_dropout feature_dropout native_dropout dropout2d "
@@ -64,8 +66,12 @@ const Row Rows[] = {
      "nn::Hardtanh nn::Sigmoid nn::ReLU nn::LeakyReLU nn::ELU nn::GELU "
      "nn::SiLU nn::Softplus nn::LayerNorm nn::BatchNorm1d nn::BatchNorm2d "
      "nn::GroupNorm nn::InstanceNorm2d"},
-    {{Op::Linear}, "linear nn::Linear"},
-    {{Op::Convolution}, "conv2d nn::Conv2d"},
+    {{Op::Linear, "", 0, "linear"}, "linear nn::Linear"},
+    {{Op::Convolution, "", 0, "conv"},
+     "conv1d conv2d conv3d nn::Conv1d nn::Conv2d nn::Conv3d"},
+    {{Op::Convolution, "", 0, "conv_transpose"},
+     "conv_transpose1d conv_transpose2d conv_transpose3d nn::ConvTranspose1d "
+     "nn::ConvTranspose2d nn::ConvTranspose3d"},
 
     {{Op::Copy}, "contiguous clone detach alias nn::Identity"},
     {{Op::Cast},
@@ -88,6 +94,7 @@ const Row Rows[] = {
     {{Op::Select}, "select unbind"},
     {{Op::Concat}, "cat concat concatenate"},
     {{Op::Stack}, "stack"},
+    {{Op::Write}, "copy index_put index_copy slice_scatter"},
 
     {{Op::Object}, "register_module replace_module"},
     {{Op::Weight}, "register_parameter nn::weight"},
@@ -125,16 +132,13 @@ bool startsLongArgumentList(StringRef Rest) {
   return Rest.take_until([](char C) { return C == ';'; }).count(',') >= 2;
 }
 
-bool isTrigger(StringRef Word, StringRef Rest) {
-  if (Word.ends_with("_quantizer") ||
+bool isTrigger(StringRef Word, StringRef Rest, OpSet Wanted) {
+  if (Word.ends_with("_quantizer") || Word.ends_with("_quantizers") ||
       (isNamedLikeAttention(Word) && startsLongArgumentList(Rest)))
     return true;
   Word.consume_back("Impl");
-  for (Op Kind : {lookupOp(Word).Kind, lookupOp(("nn::" + Word).str()).Kind})
-    if (Kind == Op::Product || Kind == Op::Attention ||
-        Kind == Op::StockAttention || Kind == Op::Softmax)
-      return true;
-  return false;
+  return contains(Wanted, lookupOp(Word).Kind) ||
+         contains(Wanted, lookupOp(("nn::" + Word).str()).Kind);
 }
 
 } // namespace
@@ -160,11 +164,11 @@ bool isNamedLikeAttention(StringRef Function) {
                        });
 }
 
-bool mayHoldAttention(StringRef Text) {
+bool mayHoldAttention(StringRef Text, OpSet Wanted) {
   while (!(Text = Text.drop_until(isWordCharacter)).empty()) {
     StringRef Word = Text.take_while(isWordCharacter);
     Text = Text.drop_front(Word.size());
-    if (isTrigger(Word, Text))
+    if (isTrigger(Word, Text, Wanted))
       return true;
   }
   return false;

@@ -31,6 +31,7 @@ enum class Op : uint8_t {
 
   // The first input's values, rearranged or not.
   Argument, ///< The same tensor, seen from inside a called function.
+  Read,     ///< The same tensor, as the value of one more expression.
   Copy,
   Cast,
   Quantize,
@@ -50,6 +51,7 @@ enum class Op : uint8_t {
 
   // The values of several inputs.
   Phi,
+  Write, ///< The first input, with the second written into it.
   Concat,
   Stack,
 
@@ -73,6 +75,23 @@ enum class Op : uint8_t {
   Opaque,
 };
 
+using OpSet = uint64_t;
+constexpr OpSet opSet(std::initializer_list<Op> Kinds) {
+  OpSet Set = 0;
+  for (Op Kind : Kinds)
+    Set |= OpSet{1} << static_cast<unsigned>(Kind);
+  return Set;
+}
+static_assert(static_cast<unsigned>(Op::Opaque) < 64);
+inline bool contains(OpSet Set, Op Kind) { return (Set & opSet({Kind})) != 0; }
+
+/// No attention is written without one of these.
+constexpr OpSet AttentionOps =
+    opSet({Op::Product, Op::Attention, Op::StockAttention, Op::Softmax});
+
+inline bool isAlias(Op Kind) {
+  return Kind == Op::Argument || Kind == Op::Read;
+}
 inline bool isTensor(Op Kind) { return Kind >= Op::Input; }
 inline bool takesValues(Op Kind) { return Kind >= Op::Argument; }
 inline bool isMove(Op Kind) { return takesValues(Kind) && Kind < Op::Phi; }
@@ -81,7 +100,7 @@ inline bool isGather(Op Kind) { return Kind >= Op::Phi && Kind <= Op::Stack; }
 struct OpInfo {
   Op Kind = Op::Opaque;
   /// A product's equation, or the layout that attention takes q, k and v in.
-  /// '.' stands for any number of axes.
+  /// '.' stands for any number of axes, and '?' for an unknown equation.
   llvm::StringRef Axes = {};
   /// A product's left operand follows this many addends.
   unsigned Addends = 0;
@@ -100,9 +119,9 @@ OpInfo lookupOp(llvm::StringRef Name);
 /// This leads to findings only, never to an edit.
 bool isNamedLikeAttention(llvm::StringRef Function);
 
-/// False only if the text spells nothing that attention, a stock layer or a
-/// quantizer needs.
-bool mayHoldAttention(llvm::StringRef Text);
+/// False only if the text spells no quantizer, no attention kernel, and no
+/// function or layer of the wanted kinds.
+bool mayHoldAttention(llvm::StringRef Text, OpSet Wanted = AttentionOps);
 
 } // namespace attnquant
 

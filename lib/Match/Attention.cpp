@@ -21,9 +21,9 @@ static std::vector<Flow> bestFlows(const Graph &G) {
     return std::tuple(F.Softmax != nullptr, !F.Obstacle, F.Context->Id,
                       F.Score ? F.Score->Id : 0);
   };
-  llvm::MapVector<std::pair<Occurrence, Occurrence>, Flow> Best;
+  llvm::MapVector<std::tuple<Occurrence, Occurrence, unsigned>, Flow> Best;
   for (Flow &F : findFlows(G)) {
-    Flow &Kept = Best[{occurrence(F.Score), occurrence(F.Context)}];
+    Flow &Kept = Best[{occurrence(F.Score), occurrence(F.Context), F.Side}];
     if (!Kept.Context || Merit(F) > Merit(Kept))
       Kept = std::move(F);
   }
@@ -33,6 +33,20 @@ static std::vector<Flow> bestFlows(const Graph &G) {
   return Flows;
 }
 
+static bool normalizesOverQueries(const Flow &F) {
+  return F.KeySide && F.NormalizedSide && *F.KeySide != *F.NormalizedSide;
+}
+
+/// `matmul(a, b).softmax(0)` has the keys in b if b is a matrix, and in a if b
+/// is a vector.
+static bool mayHaveVectorQuery(const Flow &F) {
+  const Value *Axis = F.Softmax ? F.Softmax->input(1) : nullptr;
+  Op Right = F.Score->input(1)->Kind;
+  return normalizesOverQueries(F) && F.Score->Rank == 0 && Axis &&
+         Axis->Kind == Op::Integer && Axis->Number == 0 &&
+         Right != Op::Transpose && Right != Op::SwapLast;
+}
+
 static Match assignRoles(const Flow &F) {
   Match M{F};
   std::optional<Equation> Score = Equation::of(*F.Score);
@@ -40,9 +54,9 @@ static Match assignRoles(const Flow &F) {
   if (!Score || !Context) {
     M.Problem = {FindingKind::UnknownLayout,
                  (Score ? F.Context : F.Score)->place(),
-                 "attention is not quantized: this einsum needs a constant "
-                 "equation and a list of two tensors"};
-  } else if (!F.KeySide) {
+                 "attention is not quantized: this product does not have two "
+                 "operands with constant axes"};
+  } else if (!F.KeySide || mayHaveVectorQuery(F)) {
     M.Problem = {FindingKind::UnknownLayout, F.Score->place(),
                  "attention is not quantized: the axes of its scores could not "
                  "be followed, so q cannot be told from k"};
@@ -71,6 +85,18 @@ static const Value &valuesOf(const Flow &F) {
 /// Routers, codebooks and classifiers multiply by weights where attention has
 /// keys. A member that nothing here writes may still be a cache, if v is too.
 static bool hasFixedKeys(const Flow &F) {
+  if (!Equation::of(*F.Score))
+    return llvm::count_if(F.Score->Inputs, std::mem_fn(&Value::isActivation)) <
+           2;
+  // A soft assignment to clusters, which is then summed over the inputs.
+  if (normalizesOverQueries(F)) {
+    const Value *Clusters = F.Score->input(*F.NormalizedSide);
+    while (isMove(Clusters->Kind))
+      Clusters = Clusters->input(0);
+    if (Clusters->IsWeight ||
+        (Clusters->Kind == Op::Input && !Clusters->isActivation()))
+      return true;
+  }
   const Value &K = *F.Score->input(F.KeySide.value_or(1));
   const Value &V = valuesOf(F);
   return K.IsWeight || (!K.isActivation() && (V.isActivation() || V.IsWeight));
@@ -138,7 +164,7 @@ static std::optional<Finding> explainMiss(const Flow &F) {
   if (!valuesOf(F).isActivation())
     return std::nullopt;
   if (!F.Score)
-    return nearMiss(F, "its scores do not come from a product");
+    return nearMiss(F, "no product was found to make its scores");
   if (!multipliesActivations(*F.Score))
     return std::nullopt;
   if (!F.Obstacle)
@@ -154,14 +180,31 @@ static bool mayBeAttention(const Flow &F) {
          valuesOf(F).isActivation() &&
          (F.Obstacle->Kind == Op::External ||
           (F.Obstacle->Kind == Op::Opaque &&
-           (F.Softmax || F.Obstacle->Syntax->Kind != Node::Library)));
+           (F.Softmax || F.Obstacle->Syntax->Kind != Node::Library ||
+            // These run the user's own code.
+            llvm::is_contained({"apply", "nn::Functional"},
+                               F.Obstacle->Syntax->Name))));
 }
 
 Matches matchAttention(const Graph &G) {
   Matches Result;
   llvm::MapVector<const Value *, std::vector<Flow>> BySoftmax;
-  for (Flow &F : bestFlows(G)) {
-    if (F.Score && F.Softmax && !F.Obstacle && F.Context->Kind == Op::Product)
+  std::vector<Flow> Flows = bestFlows(G);
+  std::set<std::pair<const Value *, unsigned>> Weights;
+  for (const Flow &F : Flows)
+    if (F.Score && F.Softmax && !F.Obstacle && multipliesActivations(*F.Score))
+      Weights.emplace(F.Context, F.Side);
+  for (Flow &F : Flows) {
+    if (F.Score && F.Softmax && Weights.contains({F.Context, 0}) &&
+        Weights.contains({F.Context, 1}))
+      Result.Found.push_back(
+          {F,
+           {},
+           Finding{FindingKind::UnknownStep, F.Context->place(),
+                   "attention is not quantized: this product multiplies "
+                   "weights by other weights, not by values"}});
+    else if (F.Score && F.Softmax && !F.Obstacle &&
+             F.Context->Kind == Op::Product)
       BySoftmax[F.Softmax].push_back(std::move(F));
     else if (mayBeAttention(F))
       Result.Found.push_back({F, {}, obstruction(F)});

@@ -52,7 +52,8 @@ std::vector<Axes> Equation::resultAxes(const Value &Product) const {
   }
   std::vector<Axes> All = expandPattern(Pattern, Product.Rank);
   // Broadcasting never lowers the rank.
-  if (Result.contains('.') && Terms[0].size() == Result.size())
+  if (Result.contains('.') && Terms[0].size() == Result.size() &&
+      Terms[1].size() == Result.size())
     llvm::erase_if(All, [&](const Axes &Labels) {
       return Labels.size() <
              std::max(Product.input(0)->Rank, Product.input(1)->Rank);
@@ -89,18 +90,21 @@ std::optional<Equation::Effect> Equation::apply(unsigned Side,
   return E;
 }
 
-std::string Equation::layout(unsigned Side, char Contracted, char Own,
-                             size_t MaxOwn) const {
-  StringRef Term = Terms[Side];
+std::string Equation::ownLetters(unsigned Side, size_t Limit) const {
   std::string Owned;
-  llvm::copy_if(Result, std::back_inserter(Owned),
-                [&](char C) { return Term.contains(C) && isOwn(Side, C); });
+  llvm::copy_if(Result, std::back_inserter(Owned), [&](char C) {
+    return Terms[Side].contains(C) && isOwn(Side, C);
+  });
   // With grouped heads, q has more axes of its own than k has.
-  if (Owned.size() > MaxOwn)
+  if (Owned.size() > Limit)
     llvm::erase(Owned, 'h');
-  StringRef Kept = StringRef(Owned).take_back(MaxOwn);
+  return StringRef(Owned).take_back(Limit).str();
+}
 
-  auto IsBatch = [&](char C) { return !isContracted(C) && !Kept.contains(C); };
+/// Label gives 't' or 'd' for a letter, or zero for a batch or head axis.
+static std::string spellLayout(StringRef Term,
+                               llvm::function_ref<char(char)> Label) {
+  auto IsBatch = [&](char C) { return Label(C) == 0; };
   // Batch and head play the same part in a product. Go by the usual letters,
   // then by the usual order.
   size_t Batch = Term.find_first_of("b.");
@@ -113,12 +117,31 @@ std::string Equation::layout(unsigned Side, char Contracted, char Own,
   }
   std::string Layout;
   for (auto [I, Letter] : llvm::enumerate(Term))
-    Layout += Letter == '.'           ? Letter
-              : isContracted(Letter)  ? Contracted
-              : Kept.contains(Letter) ? Own
-              : I == Batch            ? 'b'
-                                      : 'h';
+    Layout += Letter == '.'      ? Letter
+              : !IsBatch(Letter) ? Label(Letter)
+              : I == Batch       ? 'b'
+                                 : 'h';
   return Layout;
+}
+
+std::string Equation::layout(unsigned Side, char Contracted, char Own,
+                             size_t MaxOwn) const {
+  std::string Owned = ownLetters(Side, MaxOwn);
+  return spellLayout(Terms[Side], [&](char C) {
+    return isContracted(C)                ? Contracted
+           : llvm::is_contained(Owned, C) ? Own
+                                          : '\0';
+  });
+}
+
+std::string Equation::resultLayout(unsigned TokenSide, size_t MaxTokens) const {
+  std::string Tokens = ownLetters(TokenSide, MaxTokens);
+  std::string Channels = ownLetters(1 - TokenSide, MaxRank);
+  return spellLayout(Result, [&](char C) {
+    return llvm::is_contained(Tokens, C)     ? 't'
+           : llvm::is_contained(Channels, C) ? 'd'
+                                             : '\0';
+  });
 }
 
 } // namespace attnquant

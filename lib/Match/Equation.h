@@ -31,11 +31,15 @@ public:
   /// its own. At most MaxOwn axes count as its own; the rest are heads.
   std::string layout(unsigned Side, char Contracted, char Own,
                      size_t MaxOwn = MaxRank) const;
+  /// The result's layout, where the tokens come from one side and the channels
+  /// from the other.
+  std::string resultLayout(unsigned TokenSide, size_t MaxTokens) const;
   size_t countOwn(unsigned Side) const;
 
 private:
   bool isOwn(unsigned Side, char Letter) const;
   bool isContracted(char Letter) const;
+  std::string ownLetters(unsigned Side, size_t Limit) const;
 
   std::array<llvm::StringRef, 2> Terms;
   llvm::StringRef Result;

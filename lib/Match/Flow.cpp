@@ -233,8 +233,11 @@ bool Follower::advance(Track &T, const Value &V, unsigned Input) {
   case Op::Opaque:
     return obstruct(T, V);
   case Op::Index:
-    // Indexing scores picks rows or heads, and keeps the keys last.
-    return true;
+    // Unknown indices pick rows or heads, and keep the keys last.
+    if (V.input(1) && V.input(1)->Kind != Op::Tuple)
+      return true;
+    break;
+  case Op::Write:
   case Op::Concat:
   case Op::Stack:
     T.IsJoined = true;
@@ -285,7 +288,8 @@ void Follower::visit(const Value &V) {
 
 void Follower::record(const Track &T, const Value &V, unsigned Side,
                       std::optional<unsigned> KeySide) {
-  Flow F{T.Score, T.Softmax, &V, Side, KeySide, T.Obstacle, T.IsJoined, {}};
+  Flow F{T.Score,          T.Softmax,  &V,         Side, KeySide,
+         T.NormalizedSide, T.Obstacle, T.IsJoined, {}};
   for (const Step *S = T.Last; S && F.Steps.size() < MaxSteps; S = S->Previous)
     F.Steps.push_back(S->At);
   std::reverse(F.Steps.begin(), F.Steps.end());

@@ -19,6 +19,8 @@ struct Flow {
   unsigned Side = 0;
   /// The operand of Score whose tokens Context sums over, if that is known.
   std::optional<unsigned> KeySide;
+  /// The operand whose tokens the softmax runs over, if that is known.
+  std::optional<unsigned> NormalizedSide;
   /// An operation on the way that is not known to keep scores intact.
   const Value *Obstacle = nullptr;
   /// The scores were placed beside others, not added to them.

@@ -24,25 +24,36 @@ const Value *movedInput(const Value &V) {
   return V.Kind == Op::Multiply && isScale(*V.input(0)) ? V.input(1) : nullptr;
 }
 
-/// `cache.index_put_(rows, k)` and the like, which gather as cat does.
-static bool isWrite(const Value &V) {
-  llvm::StringRef Name = V.Syntax->Name;
-  return V.Kind == Op::Elementwise &&
-         (Name.contains("copy") || Name.contains("index_put"));
+bool isStorage(const Value &V) {
+  const Value *At = &V;
+  for (unsigned Visits = 0; isMove(At->Kind) && Visits < MaxVisits; ++Visits)
+    At = At->input(0);
+  if (At->Kind == Op::Input)
+    return At->Syntax->Kind == Node::Field || !At->isActivation();
+  return !At->isActivation() && !At->IsWeight;
+}
+
+/// The quantizers of other annotators do not stand in for those of q, k and v.
+static bool isOperandQuantizer(const Value &V) {
+  if (V.Kind != Op::Quantize || !V.Syntax->Name.empty())
+    return false;
+  return !llvm::StringRef(V.Syntax->Children[0].Name)
+              .ends_with("context_quantizer");
 }
 
 static const Value *findQuantizer(const Value *V, unsigned &Visits) {
   for (; V && ++Visits < MaxVisits; V = movedInput(*V)) {
-    if (V->Kind == Op::Quantize)
+    if (isOperandQuantizer(*V))
       return V;
-    if (!isGather(V->Kind) && !isWrite(*V))
+    if (!isGather(V->Kind))
       continue;
     // One quantized part of a cache is enough: the rest was, on its turn.
     const Value *Found = nullptr;
     for (const Value *Part : llvm::reverse(V->Inputs)) {
-      Found = findQuantizer(Part, Visits);
-      if ((V->Kind == Op::Phi) != (Found != nullptr))
-        break;
+      const Value *Here = findQuantizer(Part, Visits);
+      if (V->Kind == Op::Phi ? !Here && !isStorage(*Part) : Here != nullptr)
+        return Here;
+      Found = Found ? Found : Here;
     }
     return Found;
   }

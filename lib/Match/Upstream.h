@@ -10,6 +10,9 @@ namespace attnquant {
 /// The input whose values V only moves or scales, if that is all that V does.
 const Value *movedInput(const Value &V);
 
+/// Whether V is a buffer, or a member as it was before any method wrote it.
+bool isStorage(const Value &V);
+
 /// The quantizer call that V's values have passed, if they all have.
 const Value *findQuantizer(const Value &V);
 

@@ -1,6 +1,5 @@
 #include "Parse/Scan.h"
 
-#include "Graph/TorchOps.h"
 #include "Parse/Invocation.h"
 #include "Parse/Paths.h"
 #include "Parse/Words.h"
@@ -101,7 +100,7 @@ public:
           const IdentifierInfo *Id = Word.getIdentifierInfo();
           return Id && (Seen.AttentionMacros.contains(Id->getName()) ||
                         (!Id->getName().starts_with("__") &&
-                         mayHoldAttention(Id->getName())));
+                         Files.mayHoldSites(Id->getName())));
         }))
       Seen.AttentionMacros.insert(Name.getIdentifierInfo()->getName());
   }

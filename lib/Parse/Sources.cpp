@@ -1,6 +1,5 @@
 #include "Parse/Sources.h"
 
-#include "Graph/TorchOps.h"
 #include "Parse/BuiltinHeaders.h"
 #include "Parse/Paths.h"
 
@@ -84,7 +83,7 @@ const InputFile *Sources::read(Snapshot &View, StringRef Path) {
   if (IsNew) {
     File.Path = It->first;
     File.Text = Entry->getContents();
-    File.MayHoldAttention = mayHoldAttention(File.Text);
+    File.MayHoldAttention = mayHoldSites(File.Text);
     readDirectives(File);
   }
   return &File;

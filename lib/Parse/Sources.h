@@ -3,6 +3,8 @@
 #ifndef ATTNQUANT_PARSE_SOURCES_H
 #define ATTNQUANT_PARSE_SOURCES_H
 
+#include "Graph/TorchOps.h"
+
 #include "clang/Tooling/DependencyScanning/DependencyScanningFilesystem.h"
 
 #include <map>
@@ -37,6 +39,13 @@ struct InputFile {
 /// Safe to use from several threads.
 class Sources {
 public:
+  explicit Sources(OpSet Wanted = AttentionOps) : Wanted(Wanted) {}
+
+  /// Whether a text has the words for what the run looks for.
+  bool mayHoldSites(llvm::StringRef Text) const {
+    return mayHoldAttention(Text, Wanted);
+  }
+
   /// A view for one thread.
   llvm::IntrusiveRefCntPtr<Snapshot> open(llvm::StringRef WorkingFolder);
 
@@ -51,6 +60,7 @@ private:
   bool exists(const std::string &Path);
 
   clang::tooling::dependencies::DependencyScanningFilesystemSharedCache Cache;
+  OpSet Wanted;
   std::mutex Lock;
   std::map<std::string, InputFile> Files;
   llvm::StringMap<bool> Known;

@@ -54,7 +54,7 @@ private:
   void finding(const Finding &Found) {
     const FindingInfo &Info = describe(Found.Kind);
     text("id", Info.Id);
-    text("severity", Info.Level == Severity::Warning ? "warning" : "remark");
+    text("severity", nameOf(Info.Level));
     text("message", Found.Message);
     text("remedy", Info.Remedy);
     place(Found.Where);

@@ -34,6 +34,7 @@ void TextReport::line(const Place &Where, StringRef Level, StringRef Message) {
   Out << fmt::format("{}:{}:{}: ", shorten(Where.File, Folder), Where.Line,
                      Where.Column);
   WithColor(Out, Level == "warning"  ? HighlightColor::Warning
+                 : Level == "error"  ? HighlightColor::Error
                  : Level == "remark" ? HighlightColor::Remark
                                      : HighlightColor::Note)
       << Level << ": ";
@@ -42,7 +43,7 @@ void TextReport::line(const Place &Where, StringRef Level, StringRef Message) {
 
 void TextReport::finding(const Finding &Found) {
   const FindingInfo &Info = describe(Found.Kind);
-  line(Found.Where, Info.Level == Severity::Warning ? "warning" : "remark",
+  line(Found.Where, nameOf(Info.Level),
        fmt::format("{} [{}]", Found.Message, Info.Id));
   for (const Note &Detail : Found.Notes)
     line(Detail.Where, "note", Detail.Message);

@@ -29,11 +29,25 @@ static std::vector<Note> trace(const Flow &Way, const Site &Report) {
                        Step->In->Closure
                            ? "into a lambda"
                            : "into '" + Step->In->Code->Decl.Name + "'"});
-    else if (Step->Syntax->Kind == Node::Library && Step->Kind != Op::Phi)
+    else if (Step->Syntax->Kind == Node::Library && Step->Kind != Op::Phi &&
+             Step->Kind != Op::Read)
       Notes.push_back({Step->place(), "through " + Name});
   }
   Notes.push_back({Report.Context, "context product" + Is(Val)});
   return Notes;
+}
+
+void describeOperands(const Wraps &Operands, Site &Report) {
+  Report.Operands.clear();
+  for (const Wrap &W : Operands)
+    if (llvm::none_of(Report.Operands,
+                      [&](const Operand &O) { return O.Role == W.Role; }))
+      Report.Operands.push_back({W.Role, W.Name,
+                                 W.In->Code->File->text(W.Bytes).str(),
+                                 W.Axes.argument()});
+  Report.Status = llvm::all_of(Operands, std::mem_fn(&Wrap::IsPresent))
+                      ? SiteStatus::Already
+                      : SiteStatus::Rewritten;
 }
 
 Site describeSite(const Match &M, const Wraps *Operands) {
@@ -50,24 +64,18 @@ Site describeSite(const Match &M, const Wraps *Operands) {
     In = In->Caller;
   Report.Function = In->Code->Decl.Name;
 
-  for (Role R : Roles) {
-    if (Operands) {
-      const Wrap &W = (*Operands)[R];
-      Report.Operands.push_back({roleName(R), W.Name,
-                                 W.In->Code->File->text(W.Bytes).str(),
-                                 W.Axes.argument()});
-    } else if (const Use &U = M.Operands[R]; U.Product) {
-      const Node *Written = U.Product->Written[U.Side];
-      Report.Operands.push_back(
-          {roleName(R), "",
-           Written ? U.Product->In->Code->File->text(Written->Bytes).str() : "",
-           Layout{U.Layout}.argument()});
-    }
-  }
   if (Operands)
-    Report.Status = llvm::all_of(*Operands, std::mem_fn(&Wrap::IsPresent))
-                        ? SiteStatus::Already
-                        : SiteStatus::Rewritten;
+    describeOperands(*Operands, Report);
+  for (Role R : Roles) {
+    const Use &U = M.Operands[R];
+    if (Operands || !U.Product)
+      break;
+    const Node *Written = U.Product->Written[U.Side];
+    Report.Operands.push_back(
+        {roleName(R), "",
+         Written ? U.Product->In->Code->File->text(Written->Bytes).str() : "",
+         Layout{U.Layout}.argument()});
+  }
   Report.Trace = trace(M.Way, Report);
   return Report;
 }

@@ -7,6 +7,9 @@
 
 namespace attnquant {
 
+/// Sets the report's operands and status.
+void describeOperands(const Wraps &Operands, Site &Report);
+
 /// Without the owner and the new quantizers' names. Operands may be null.
 Site describeSite(const Match &M, const Wraps *Operands);
 

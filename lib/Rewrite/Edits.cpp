@@ -25,9 +25,9 @@ void Edits::insert(const SourceFile &File, unsigned Offset, std::string Text) {
     Files[File.path()].insert({Offset, {Between, 0}, 0, std::move(Text)});
 }
 
-void Edits::surround(const SourceFile &File, Range Bytes, std::string Open,
-                     std::string Close) {
-  int64_t Size = Bytes.End - Bytes.Begin;
+void Edits::surround(const SourceFile &File, Range Bytes, bool IsInner,
+                     std::string Open, std::string Close) {
+  int64_t Size = 2 * int64_t{Bytes.End - Bytes.Begin} - IsInner;
   std::set<Piece> &Pieces = Files[File.path()];
   Pieces.insert({Bytes.Begin, {Opening, -Size}, 0, std::move(Open)});
   Pieces.insert({Bytes.End, {Closing, Size}, 0, std::move(Close)});

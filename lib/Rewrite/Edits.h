@@ -20,8 +20,9 @@ public:
   void insertItems(const SourceFile &File, unsigned Before,
                    llvm::ArrayRef<Item> Items);
   void insert(const SourceFile &File, unsigned Offset, std::string Text);
-  void surround(const SourceFile &File, Range Bytes, std::string Open,
-                std::string Close);
+  /// Of two pairs around the same bytes, one must be the inner.
+  void surround(const SourceFile &File, Range Bytes, bool IsInner,
+                std::string Open, std::string Close);
 
   void removeItem(const SourceFile &File, Range Bytes);
   void remove(const SourceFile &File, Range Bytes);

@@ -30,15 +30,10 @@ TracedArgument traceToArgument(const Value &Operand, const Layout &From,
       for (const Value *Option : V.Inputs)
         Pending[Option].insert(Possible.begin(), Possible.end());
     } else if (const Value *Input = movedInput(V)) {
-      std::set<Axes> &Before = Pending[Input];
-      bool IsFollowed = false;
-      for (const Axes &Labels : Possible)
-        for (const Axes &Earlier :
-             isMove(V.Kind) ? axesBefore(V, Labels) : std::vector{Labels}) {
-          Before.insert(Earlier);
-          IsFollowed = true;
-        }
-      IsLost |= !IsFollowed;
+      std::set<Axes> Before =
+          isMove(V.Kind) ? axesBefore(V, Possible) : Possible;
+      IsLost |= Before.empty();
+      Pending[Input].merge(Before);
     } else {
       return {nullptr, &V};
     }

@@ -87,7 +87,7 @@ IncludeSurvey surveyIncludes(const SourceFile &File, unsigned Limit) {
                                       "#include <attnquant/attnquant.h>")
                               .empty() ||
                          llvm::any_of(L.Tokens, [](const Token *T) {
-                           return T->Text == "TensorQuantizer";
+                           return isQuantizerType(*T);
                          });
   }
   return Survey;

@@ -7,7 +7,7 @@
 
 namespace attnquant {
 
-Index::Index(const Program &Code) : Code(Code) {
+Index::Index(const Program &Code, OpSet Wanted) : Code(Code) {
   for (const auto &Entry : Code.Functions)
     Functions.push_back(&Entry.second);
   llvm::stable_sort(Functions, [](const Function *A, const Function *B) {
@@ -16,10 +16,10 @@ Index::Index(const Program &Code) : Code(Code) {
   });
   for (const Function *F : Functions)
     Methods[classOf(*F)].push_back(F);
-  findHolders();
+  findHolders(Wanted & ~opSet({Op::Softmax, Op::StockAttention}));
 }
 
-void Index::findHolders() {
+void Index::findHolders(OpSet Wanted) {
   struct Caller {
     const Function *From;
     bool IsToSubmodule;
@@ -30,13 +30,15 @@ void Index::findHolders() {
     F->forEachNode([&](const Node &N) {
       std::vector<const Function *> Callees;
       if (N.Callee)
-        Callees = Code.definitions(N.Callee->Id);
+        Callees = Code.callees(N, *F);
       for (const Function *Callee : Callees)
         Callers[Callee].push_back({F, Callee->Decl.IsModuleMethod &&
                                           N.Children[0].Kind != Node::This});
-      Op Kind = N.Kind == Node::Library ? lookupOp(N.Name).Kind : Op::Opaque;
+      Op Kind = N.Kind == Node::Library || N.Kind == Node::Unknown
+                    ? lookupOp(N.Name).Kind
+                    : Op::Opaque;
       bool IsUnseen = N.Kind == Node::External || (N.Callee && Callees.empty());
-      if ((Kind == Op::Product || Kind == Op::Attention ||
+      if ((contains(Wanted, Kind) ||
            (IsUnseen && isNamedLikeAttention(N.Name))) &&
           Holders.insert(F).second)
         Pending.push_back(F);
@@ -83,6 +85,13 @@ std::vector<const Class *> Index::descendants(const Class &C) const {
     if (llvm::is_contained(bases(Entry.second), &C))
       All.push_back(&Entry.second);
   return All;
+}
+
+bool Index::isPlainData(const Class &C) const {
+  return llvm::any_of(Code.PlainData, [&](const ClassId &Id) {
+    auto Found = Code.Classes.find(Id);
+    return Found != Code.Classes.end() && &Found->second == &C;
+  });
 }
 
 void Index::forEachToken(

@@ -3,6 +3,7 @@
 #ifndef ATTNQUANT_REWRITE_INDEX_H
 #define ATTNQUANT_REWRITE_INDEX_H
 
+#include "Graph/TorchOps.h"
 #include "Syntax/Program.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -11,7 +12,8 @@ namespace attnquant {
 
 class Index {
 public:
-  explicit Index(const Program &Code);
+  /// Functions with operations of the Wanted kinds get graphs.
+  Index(const Program &Code, OpSet Wanted);
 
   const Program &Code;
 
@@ -21,18 +23,19 @@ public:
   const Class *classOf(const Function &F) const;
   std::vector<const Class *> bases(const Class &C) const;
   std::vector<const Class *> descendants(const Class &C) const;
+  bool isPlainData(const Class &C) const;
   /// The class's own tokens and its methods', without nested classes.
   void forEachToken(
       const Class &C,
       llvm::function_ref<void(const SourceFile &, const Token &)> Visit) const;
 
-  /// It has a product, itself or in a helper.
-  bool holdsProduct(const Function &F) const { return Holders.contains(&F); }
-  /// It holds a product or calls a method that does, so it needs a graph.
+  /// It has a wanted operation, itself or in a helper.
+  bool holdsWanted(const Function &F) const { return Holders.contains(&F); }
+  /// It holds one or calls a method that does, so it needs a graph.
   bool isWorthRunning(const Function &F) const;
 
 private:
-  void findHolders();
+  void findHolders(OpSet Wanted);
 
   std::vector<const Function *> Functions;
   std::map<const Class *, std::vector<const Function *>> Methods;

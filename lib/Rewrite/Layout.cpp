@@ -20,11 +20,13 @@ std::string Layout::argument() const {
   return Front == Pattern ? Pattern : (Front + "..." + Back).str();
 }
 
-/// A batch axis that follows the tokens, where another leads, is the heads.
+/// Of several batch axes, those after the tokens are heads; or else the last.
 static std::string nameHeads(std::string Pattern) {
   size_t Leading = Pattern.find_first_not_of(".b");
   if (Leading != 0 && Leading != std::string::npos)
     std::replace(Pattern.begin() + Leading, Pattern.end(), BatchAxis, 'h');
+  if (StringRef(Pattern).starts_with("bb") && !llvm::is_contained(Pattern, 'h'))
+    Pattern[std::min(Leading, Pattern.size()) - 1] = 'h';
   return Pattern;
 }
 
@@ -34,7 +36,9 @@ std::optional<Layout> summarize(const std::set<Axes> &Possible) {
   if (Possible.size() == 1)
     return Layout{nameHeads(*Possible.begin())};
   auto Tail = [](StringRef Labels) { return Labels.ltrim(BatchAxis); };
-  if (llvm::all_equal(llvm::map_range(Possible, Tail)))
+  if (llvm::all_of(Possible, [&](StringRef Labels) {
+        return Tail(Labels) == Tail(*Possible.begin());
+      }))
     return Layout{nameHeads("." + Tail(*Possible.begin()).str())};
   auto Middle = [](StringRef Labels) {
     return Labels.consume_front("t") && Labels.consume_back("d") &&
@@ -47,7 +51,7 @@ std::optional<Layout> summarize(const std::set<Axes> &Possible) {
   // and the runtime refuses a tensor of another rank than the layout's.
   const Axes *Likeliest = nullptr;
   for (const Axes &Labels : Possible)
-    if (Labels.ends_with('d') &&
+    if (Labels.ends_with('d') && llvm::is_contained(Labels, 't') &&
         (!Likeliest || Labels.size() < Likeliest->size()))
       Likeliest = &Labels;
   if (!Likeliest)

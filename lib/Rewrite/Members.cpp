@@ -25,8 +25,8 @@ static std::string accessIndentation(const Class &C) {
   return C.File->indentation(C.Bytes.Begin).str();
 }
 
-static void declare(const Index &All, const Class &C,
-                    ArrayRef<std::string> Names, Edits &Out) {
+static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
+                    Edits &Out) {
   const SourceFile &File = *C.File;
   IncludeSurvey Includes = surveyIncludes(File, *C.ClosingBrace);
   if (!Includes.IsProvided)
@@ -48,8 +48,8 @@ static void declare(const Index &All, const Class &C,
     if (!C.EndsPublic)
       Items.push_back({accessIndentation(C), "public:"});
   }
-  for (const std::string &Name : Names)
-    Items.push_back({Indentation, memberDeclaration(Name)});
+  for (const Member &M : Members)
+    Items.push_back({Indentation, memberDeclaration(M)});
   Out.insertItems(File, *C.ClosingBrace, Items);
 }
 
@@ -62,8 +62,7 @@ static unsigned firstStatement(const Function &F) {
 }
 
 static void attach(const Function &F, unsigned Before, const Class &Owner,
-                   StringRef Qualifier, ArrayRef<std::string> Names,
-                   Edits &Out) {
+                   StringRef Qualifier, ArrayRef<Member> Members, Edits &Out) {
   const SourceFile &File = *F.File;
   std::string Indentation = File.indentation(Before).str();
   if (File.text()[Before] == '}')
@@ -71,11 +70,11 @@ static void attach(const Function &F, unsigned Before, const Class &Owner,
         StringRef(memberIndentation(Owner))
             .substr(Owner.File->indentation(Owner.Bytes.Begin).size());
   std::vector<Edits::Item> Items;
-  for (const std::string &Name : Names)
+  for (const Member &M : Members)
     if (llvm::none_of(File.tokens(F.Bytes), [&](const Token &T) {
-          return !matchTokens(File, T, Name + ".attach(").empty();
+          return !matchTokens(File, T, M.Name + ".attach(").empty();
         }))
-      Items.push_back({Indentation, Qualifier.str() + attachStatement(Name)});
+      Items.push_back({Indentation, Qualifier.str() + attachStatement(M)});
   Out.insertItems(File, Before, Items);
 }
 
@@ -92,12 +91,12 @@ static bool callsBase(const Function &F) {
 /// operator= takes over another module's children, but not these members.
 static std::optional<Finding> attachAfterCopies(const Index &All,
                                                 const Class &Owner,
-                                                ArrayRef<std::string> Names,
+                                                ArrayRef<Member> Members,
                                                 Edits &Out) {
   auto Refuse = [&](FindingKind Kind, const std::string &Why) {
-    return Finding{Kind, Owner.File->place(Owner.Bytes.Begin),
-                   fmt::format("attention in '{}' is not quantized: {}",
-                               Owner.QualifiedName, Why)};
+    return Finding{
+        Kind, Owner.File->place(Owner.Bytes.Begin),
+        fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, Why)};
   };
   std::vector<const Class *> Family = All.descendants(Owner);
   Family.insert(Family.begin(), &Owner);
@@ -122,7 +121,7 @@ static std::optional<Finding> attachAfterCopies(const Index &All,
                         "a macro writes '" + Name + "'");
         attach(*F,
                Method.Name == "reset" ? firstStatement(*F) : *F->LastStatement,
-               *C, C == &Owner ? "" : "this->", Names, Out);
+               *C, C == &Owner ? "" : "this->", Members, Out);
       }
     }
   }
@@ -134,21 +133,26 @@ static std::optional<Finding> attachAfterCopies(const Index &All,
 }
 
 std::optional<Finding> addMembers(const Index &All, const Class &Owner,
-                                  ArrayRef<std::string> Names, Edits &Out) {
-  std::vector<std::string> New, Added;
-  for (const AddedBlock &Block : findAddedBlocks(All, Owner))
-    llvm::append_range(Added, llvm::make_first_range(Block.Members));
-  for (const std::string &Name : Names)
-    if (!Owner.Quantizers.contains(Name))
-      New.push_back(Name);
+                                  ArrayRef<Member> Members, Edits &Out) {
+  std::vector<Member> New, Added = findAddedMembers(All, Owner);
+  for (const Member &M : Members)
+    if (!Owner.Quantizers.contains(M.Name))
+      New.push_back(M);
   llvm::append_range(Added, New);
 
   if (!New.empty() && !Owner.ClosingBrace)
     return Finding{
         FindingKind::CannotAttach, Owner.File->place(Owner.Bytes.Begin),
-        fmt::format("attention in '{}' is not quantized: a macro ends "
+        fmt::format("'{}' is not quantized: a macro ends "
                     "the class, or its file is included inside a scope",
                     Owner.QualifiedName)};
+  if (!New.empty() && All.isPlainData(Owner))
+    return Finding{
+        FindingKind::CannotAttach, Owner.File->place(Owner.Bytes.Begin),
+        fmt::format(
+            "'{}' is not quantized: it is constexpr, compared by default or "
+            "used in a structured binding, which more members would break",
+            Owner.QualifiedName)};
   if (!New.empty())
     declare(All, Owner, New, Out);
   if (Added.empty() || !(Owner.IsModule || Owner.HasUnknownBase))

@@ -5,15 +5,15 @@
 
 #include "Rewrite/Edits.h"
 #include "Rewrite/Index.h"
+#include "Rewrite/Wrap.h"
 
 namespace attnquant {
 
-/// Declares the members in Names that Owner lacks, with the include, and
+/// Declares the members that Owner lacks, with the include, and
 /// attaches them again wherever a copy loses them. Returns why not, if that
 /// cannot be done.
 std::optional<Finding> addMembers(const Index &All, const Class &Owner,
-                                  llvm::ArrayRef<std::string> Names,
-                                  Edits &Out);
+                                  llvm::ArrayRef<Member> Members, Edits &Out);
 
 } // namespace attnquant
 

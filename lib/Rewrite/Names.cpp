@@ -7,7 +7,7 @@ namespace {
 
 /// One wrapped expression, which may serve several sites and run several times.
 struct Point {
-  Role Is = Query;
+
   std::string Name;
   std::vector<const Guard *> Guards;
 };
@@ -45,19 +45,23 @@ public:
         std::set<std::string> TakenByBases);
 
   void name(FoundSite &S);
-  std::vector<std::string> names() const;
+  std::vector<Member> members();
 
 private:
+  /// All the calls of one layer are one point.
   Point &point(const Wrap &W) {
-    return Points[{W.In->Code->File->path(), W.Bytes}];
+    return Points[W.Needs.Label.empty()
+                      ? W.position()
+                      : Wrap::Position{W.Needs.Label, {}, false}];
   }
   bool fits(const Point &P, const std::string &Name) const;
+  unsigned chooseSet(llvm::ArrayRef<Wrap *> Own);
 
   const Class &Owner;
   std::set<std::string> Taken;
-  std::map<std::pair<std::string, Range>, Point> Points;
+  std::map<Wrap::Position, Point> Points;
   std::map<std::string, std::vector<const Point *>> Users;
-  std::set<std::pair<unsigned, Role>> Given;
+  std::vector<std::pair<unsigned, Member>> Given;
 };
 
 Namer::Namer(const Index &All, const Class &Owner,
@@ -65,25 +69,21 @@ Namer::Namer(const Index &All, const Class &Owner,
              std::set<std::string> TakenByBases)
     : Owner(Owner), Taken(std::move(TakenByBases)) {
   addSpelledNames(All, Owner, Taken);
-  std::set<const Node *> Calls;
   for (const FoundSite *S : Sites)
     for (const Wraps &Run : S->Runs)
-      for (Role R : Roles) {
-        if (Run[R].Owner != &Owner)
+      for (const Wrap &W : Run) {
+        if (W.Owner != &Owner)
           continue;
-        Point &P = point(Run[R]);
-        if (P.Guards.empty() && Run[R].IsPresent)
-          Users[P.Name = Run[R].Name].push_back(&P);
-        P.Is = R;
-        P.Guards.push_back(Run[R].When);
-        Calls.insert(Run[R].Call);
+        Point &P = point(W);
+        if (P.Name.empty() && W.IsPresent)
+          Users[P.Name = W.Name].push_back(&P);
+        P.Guards.push_back(W.When);
       }
   // A quantizer that is called on something else is not free. One that only
   // inactive code calls is.
   for (const Function *F : All.methods(Owner))
     F->forEachNode([&](const Node &N) {
-      if (N.Kind == Node::Quantize && !Calls.contains(&N) &&
-          !Users.contains(N.Children[0].Name))
+      if (N.Kind == Node::Quantize && !Users.contains(N.Children[0].Name))
         Taken.insert(N.Children[0].Name);
     });
 }
@@ -97,43 +97,64 @@ bool Namer::fits(const Point &P, const std::string &Name) const {
           }));
 }
 
-void Namer::name(FoundSite &S) {
-  const Wraps &First = S.Runs.front();
+unsigned Namer::chooseSet(llvm::ArrayRef<Wrap *> Own) {
+  // Operands that a later run adds to a site keep its prefix.
   unsigned Set = 0;
-  while (!llvm::all_of(First, [&](const Wrap &W) {
-    const Point &P = point(W);
-    return !P.Name.empty() || W.IsPresent || W.Owner != &Owner ||
-           fits(P, quantizerName(Set, roleName(P.Is)));
+  if (llvm::StringRef Name = point(*Own.front()).Name;
+      Name.consume_front("site") && !Name.consumeInteger(10, Set) && Set > 0)
+    --Set;
+  while (!llvm::all_of(Own, [&](const Wrap *W) {
+    const Point &P = point(*W);
+    return !P.Name.empty() || W->IsPresent ||
+           fits(P, prefixed(Set, W->Needs.Name));
   }))
     ++Set;
-  for (Role R : Roles) {
-    if (First[R].IsPresent || First[R].Owner != &Owner)
+  return Set;
+}
+
+void Namer::name(FoundSite &S) {
+  std::vector<Wrap *> Own;
+  std::map<std::string, std::string> Shared;
+  for (Wrap &W : S.Runs.front()) {
+    if (W.Owner == &Owner)
+      Own.push_back(&W);
+    if (W.Owner == &Owner && !point(W).Name.empty())
+      Shared.try_emplace(W.Needs.Name, point(W).Name);
+  }
+  unsigned Set = chooseSet(Own);
+  for (Wrap *W : Own) {
+    if (W->IsPresent)
       continue;
-    Point &P = point(First[R]);
-    if (P.Name.empty()) {
-      Users[P.Name = quantizerName(Set, roleName(R))].push_back(&P);
-      Given.emplace(Set, R);
-    }
-    S.Runs.front()[R].Name = S.Report.Operands[R].Quantizer = P.Name;
+    // A site's wraps that ask for the same member get the same one.
+    auto [Name, IsNew] =
+        Shared.try_emplace(W->Needs.Name, prefixed(Set, W->Needs.Name));
+    Point &P = point(*W);
+    if (P.Name.empty())
+      Users[P.Name = Name->second].push_back(&P);
+    W->Name = P.Name;
+    if (IsNew && Users[P.Name].size() == 1)
+      Given.emplace_back(Set, W->Needs).second.Name = P.Name;
+    for (Operand &O : S.Report.Operands)
+      if (O.Role == W->Role)
+        O.Quantizer = P.Name;
   }
 }
 
-std::vector<std::string> Namer::names() const {
-  std::vector<std::string> Names;
-  for (auto [Set, R] : Given)
-    Names.push_back(quantizerName(Set, roleName(R)));
-  return Names;
+std::vector<Member> Namer::members() {
+  llvm::stable_sort(Given, llvm::less_first());
+  auto Members = llvm::make_second_range(Given);
+  return {Members.begin(), Members.end()};
 }
 
 } // namespace
 
-std::vector<std::string> nameQuantizers(const Index &All, const Class &Owner,
-                                        llvm::ArrayRef<FoundSite *> Sites,
-                                        std::set<std::string> Taken) {
+std::vector<Member> nameQuantizers(const Index &All, const Class &Owner,
+                                   llvm::ArrayRef<FoundSite *> Sites,
+                                   std::set<std::string> Taken) {
   Namer Names(All, Owner, Sites, std::move(Taken));
   for (FoundSite *S : Sites)
     Names.name(*S);
-  return Names.names();
+  return Names.members();
 }
 
 } // namespace attnquant

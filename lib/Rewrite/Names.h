@@ -8,10 +8,10 @@
 namespace attnquant {
 
 /// Names the wraps of one class's sites. Taken holds the names that its bases
-/// have just been given. Returns the names that the new wraps use, in order.
-std::vector<std::string> nameQuantizers(const Index &All, const Class &Owner,
-                                        llvm::ArrayRef<FoundSite *> Sites,
-                                        std::set<std::string> Taken);
+/// have just been given. Returns the members that the new wraps use, in order.
+std::vector<Member> nameQuantizers(const Index &All, const Class &Owner,
+                                   llvm::ArrayRef<FoundSite *> Sites,
+                                   std::set<std::string> Taken);
 
 } // namespace attnquant
 

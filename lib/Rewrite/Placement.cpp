@@ -64,6 +64,14 @@ Placer::Chain Placer::follow(const Use &U, Role R) const {
   return C;
 }
 
+static bool runsInInitializer(const Frame *In, const Node *At) {
+  for (const Value *Object = In->Object; In; At = In->Call, In = In->Caller)
+    if (At && In->Code->IsConstructor && !In->Closure && In->Object == Object &&
+        At->Offset < In->Code->OpeningBrace.value_or(~0U))
+      return true;
+  return false;
+}
+
 Placer::Placer(const Graph &G, llvm::ArrayRef<Match> All) : G(G) {
   for (const Match &M : All) {
     if (M.Problem)
@@ -72,8 +80,11 @@ Placer::Placer(const Graph &G, llvm::ArrayRef<Match> All) : G(G) {
       const Use &U = M.Operands[R];
       OperandRoles.emplace(U.Product->Syntax, U.Side, R);
       Chain &C = Chains[{U.Product, U.Side, R}] = follow(U, R);
-      for (const Stop &S : C.Stops)
+      for (const Stop &S : C.Stops) {
         PathsInRole[{S.Written, R}].insert(S.In->Path);
+        if (runsInInitializer(S.In, S.Call))
+          EarlyCalls.insert(S.Call);
+      }
     }
   }
 }
@@ -89,6 +100,10 @@ std::optional<Finding> Placer::objection(const Stop &S, Role R) const {
   if (!S.Written || S.Written->Bytes.empty())
     return Refuse(FindingKind::CannotWrap,
                   "its {} is not written here as an expression of type Tensor");
+  if (EarlyCalls.contains(S.Call))
+    return Refuse(FindingKind::CannotAttach,
+                  "a member initializer runs it, before the quantizer for {} "
+                  "is constructed");
   if (S.Written->Mutable)
     return Refuse(FindingKind::CannotWrap,
                   "its {} is passed by a reference that is not const");
@@ -103,9 +118,7 @@ std::optional<Finding> Placer::objection(const Stop &S, Role R) const {
   return std::nullopt;
 }
 
-/// The capture lists that keep a frame from using members. None if `this`
-/// cannot be added to one of them.
-static std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
+std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
   std::vector<unsigned> Brackets;
   for (; In->Closure; In = In->Maker) {
     if (In->Closure->CapturesThis)
@@ -136,7 +149,7 @@ static void moveInsideTranspose(Wrap &W, const Node *Written, const Value *V) {
   }
 }
 
-static Wrap describePresent(const Value &Quantizer) {
+Wrap describePresent(const Value &Quantizer) {
   const Node &Call = *Quantizer.Syntax;
   Wrap W{Quantizer.In, &Call, Call.Children[1].Bytes};
   W.Axes.Pattern = ".td";
@@ -222,7 +235,7 @@ std::variant<Wraps, Finding> Placer::place(const Match &M) const {
   for (auto [OfScore, OfContext] : possibleOwners(M.Way)) {
     // A lambda's captures change only if its arguments cannot be wrapped.
     for (bool MayCapture : {false, true}) {
-      Wraps All;
+      Wraps All(Roles.size());
       std::optional<Finding> Failure;
       for (Role R : Roles) {
         const Use &U = M.Operands[R];
@@ -232,6 +245,8 @@ std::variant<Wraps, Finding> Placer::place(const Match &M) const {
           All[R] = std::move(*W);
         else if (!Failure)
           Failure = std::get<Finding>(One);
+        All[R].Role = roleName(R);
+        All[R].Needs.Name = roleName(R) + "_bmm_quantizer";
       }
       if (!Failure)
         return All;

@@ -4,30 +4,19 @@
 #define ATTNQUANT_REWRITE_PLACEMENT_H
 
 #include "Match/Attention.h"
-#include "Rewrite/Layout.h"
+#include "Rewrite/Wrap.h"
 
 namespace attnquant {
 
-struct Wrap {
-  const Frame *In = nullptr;
-  /// The product or call whose operand this is.
-  const Node *Call = nullptr;
-  Range Bytes = {};
-  Layout Axes = {};
-  const Guard *When = nullptr;
-  /// Its quantizer. Set here only if the operand is already wrapped.
-  std::string Name = {};
-  bool IsPresent = false;
-  /// Capture lists that need `this`, as the offsets of their brackets.
-  std::vector<unsigned> Captures = {};
-  /// The class that holds its quantizer. Set once the site is accepted.
-  const Class *Owner = nullptr;
-};
-
-using Wraps = std::array<Wrap, 3>;
-
 /// The innermost frame that holds both of a match's products.
 const Frame *commonFrame(const Flow &Way);
+
+/// The capture lists that keep a frame from using members. None if `this`
+/// cannot be added to one of them.
+std::optional<std::vector<unsigned>> missingCaptures(const Frame *In);
+
+/// The wrap that a call of a quantizer is.
+Wrap describePresent(const Value &Quantizer);
 
 class Placer {
 public:
@@ -63,6 +52,8 @@ private:
   std::map<std::tuple<const Value *, unsigned, Role>, Chain> Chains;
   /// For an expression and a role, the paths on which it has that role.
   std::map<std::pair<const Node *, Role>, std::set<unsigned>> PathsInRole;
+  /// Calls that run before their object's last members are constructed.
+  std::set<const Node *> EarlyCalls;
   /// The role of each operand of a product that belongs to a match.
   std::set<std::tuple<const Node *, unsigned, Role>> OperandRoles;
 };

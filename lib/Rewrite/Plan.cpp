@@ -1,5 +1,6 @@
 #include "Rewrite/Plan.h"
 
+#include "Annotate/Registry.h"
 #include "Rewrite/Members.h"
 #include "Rewrite/Names.h"
 #include "Rewrite/Revert.h"
@@ -17,20 +18,16 @@ namespace attnquant {
 /// A macro can expand one piece of text as two operands, and two helpers can
 /// want two layouts for it.
 static void skipConflicts(ArrayRef<FoundSite *> Sites) {
-  std::map<std::pair<std::string, Range>,
-           std::set<std::pair<Role, std::string>>>
+  std::map<Wrap::Position, std::set<std::pair<std::string, std::string>>>
       Wanted;
-  auto At = [&](const Wrap &W) -> auto & {
-    return Wanted[{W.In->Code->File->path(), W.Bytes}];
-  };
   for (const FoundSite *S : Sites)
     for (const Wraps &Run : S->Runs)
-      for (Role R : Roles)
-        if (!Run[R].IsPresent)
-          At(Run[R]).emplace(R, Run[R].Axes.argument());
+      for (const Wrap &W : Run)
+        if (!W.IsPresent)
+          Wanted[W.position()].emplace(W.Role, W.Axes.argument());
   for (FoundSite *S : Sites)
     if (!S->Runs.empty() && llvm::any_of(S->Runs.front(), [&](const Wrap &W) {
-          return At(W).size() > 1;
+          return Wanted[W.position()].size() > 1;
         }))
       S->skip(
           {FindingKind::CannotWrap, S->Report.Score,
@@ -45,7 +42,8 @@ static void addWrap(const Index &All, const Class &Owner, const Wrap &W,
   const Class *Here = All.classOf(*W.In->Code);
   bool NeedsThis = Here && Here != &Owner && Here->IsTemplate;
   std::string Layout = W.Axes.argument();
-  Out.surround(File, W.Bytes, (NeedsThis ? "this->" : "") + W.Name + "(",
+  Out.surround(File, W.Bytes, W.IsResult,
+               (NeedsThis ? "this->" : "") + W.Name + W.Method + "(",
                Layout.empty() ? ")" : ", \"" + Layout + "\")");
   for (unsigned Bracket : W.Captures) {
     bool IsEmpty =
@@ -74,7 +72,7 @@ private:
 
   const Index &All;
   const PlanOptions &Options;
-  std::map<const Class *, std::vector<std::string>> Names;
+  std::map<const Class *, std::vector<Member>> Members;
 };
 
 std::optional<Finding> ClassRewriter::checkFiles(const Class &Owner,
@@ -84,9 +82,9 @@ std::optional<Finding> ClassRewriter::checkFiles(const Class &Owner,
     return Finding{FindingKind::Suppressed, Where,
                    "left alone because of --exclude"};
   if (std::optional<std::string> Why = Planned.whyLocked(All.Code, Options))
-    return Finding{FindingKind::NotEditable, Where,
-                   fmt::format("attention in '{}' is not quantized: {}",
-                               Owner.QualifiedName, *Why)};
+    return Finding{
+        FindingKind::NotEditable, Where,
+        fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, *Why)};
   return std::nullopt;
 }
 
@@ -96,8 +94,9 @@ void ClassRewriter::rewrite(const Class &Owner,
   llvm::erase_if(Sites, [](const FoundSite *S) { return S->Runs.empty(); });
   std::set<std::string> Taken;
   for (const Class *Base : All.bases(Owner))
-    Taken.insert(Names[Base].begin(), Names[Base].end());
-  Names[&Owner] = nameQuantizers(All, Owner, Sites, std::move(Taken));
+    for (const Member &M : Members[Base])
+      Taken.insert(M.Name);
+  Members[&Owner] = nameQuantizers(All, Owner, Sites, std::move(Taken));
 
   Edits Planned;
   for (const FoundSite *S : Sites)
@@ -105,7 +104,7 @@ void ClassRewriter::rewrite(const Class &Owner,
       if (!W.IsPresent && W.Owner == &Owner)
         addWrap(All, Owner, W, Planned);
   std::optional<Finding> Problem =
-      addMembers(All, Owner, Names[&Owner], Planned);
+      addMembers(All, Owner, Members[&Owner], Planned);
   if (std::optional<Finding> Locked = checkFiles(Owner, Planned))
     Problem = Locked;
   if (!Problem)
@@ -118,16 +117,17 @@ void ClassRewriter::rewrite(const Class &Owner,
 } // namespace
 
 Plan plan(const Program &Code, const PlanOptions &Options) {
-  Index All(Code);
+  Index All(Code, wantedOps(Options.Ops));
   if (Options.Revert)
     return planRevert(All, Options);
 
   Leads Wanted(All);
   FoundSites Found = findSites(All, Options, Wanted);
-  addUnseen(All, Exclusions(Code, Options), Found);
+  if (contains(wantedOps(Options.Ops), Op::Attention))
+    addUnseen(All, Exclusions(Code, Options), Found);
   llvm::stable_sort(Found.Sites, [](const FoundSite &A, const FoundSite &B) {
     auto Position = [](const FoundSite &S) {
-      const Wrap *First = S.Runs.empty() ? nullptr : &S.Runs.front()[Query];
+      const Wrap *First = S.Runs.empty() ? nullptr : &S.Runs.front().front();
       return std::tuple(First ? First->In->place(*First->Call) : S.Report.Score,
                         S.Report.Score, S.Report.Context);
     };
@@ -161,7 +161,10 @@ Plan plan(const Program &Code, const PlanOptions &Options) {
   llvm::stable_sort(Result.Findings, [](const Finding &A, const Finding &B) {
     return A.Where < B.Where;
   });
-  Result.Files = Rewriter.Accepted.finish(Code);
+  if (llvm::none_of(Findings, [](const Finding &F) {
+        return describe(F.Kind).Level == Severity::Error;
+      }))
+    Result.Files = Rewriter.Accepted.finish(Code);
   Result.Leads = Wanted.finish();
   return Result;
 }

@@ -22,6 +22,10 @@ struct PlanOptions {
   std::function<bool(const std::string &Class)> IsSelected;
   /// From --assume-attention; takes the qualified name.
   std::function<bool(const std::string &Class)> IsAssumedAttention;
+  /// From --ops: names in Annotate/Registry.h.
+  std::vector<std::string> Ops = {"attention"};
+  /// From --kv-at.
+  bool KvAtCache = false;
   bool Revert = false;
 };
 

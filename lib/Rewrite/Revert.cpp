@@ -31,7 +31,7 @@ private:
 
   const Index &All;
   const Class &Owner;
-  std::map<std::string, Range, std::less<>> Members;
+  std::map<std::string, std::pair<Member, Range>, std::less<>> Members;
   std::set<std::string> Called;
 };
 
@@ -68,9 +68,9 @@ void ClassReverter::removeBlocks(ArrayRef<AddedBlock> Blocks) {
   const SourceFile &File = *Owner.File;
   for (const AddedBlock &Block : Blocks) {
     Removals.removeItem(File, Block.Comment);
-    for (const auto &[Name, Bytes] : Block.Members) {
+    for (const auto &[M, Bytes] : Block.Members) {
       Removals.removeItem(File, Bytes);
-      Members[Name] = Bytes;
+      Members[M.Name] = {M, Bytes};
     }
     // Members that the user wrote below it rely on the `public:`.
     ArrayRef<Token> After =
@@ -89,15 +89,19 @@ void ClassReverter::removeBlocks(ArrayRef<AddedBlock> Blocks) {
 
 bool ClassReverter::removeCall(const SourceFile &File, const Token &Name,
                                unsigned Begin) {
-  if (matchTokens(File, Name, Name.Text.str() + "(").empty())
+  Range Opening;
+  for (const char *Call : {"(", ".input(", ".weight(", ".bias(", ".output("})
+    Opening =
+        std::max(Opening, matchTokens(File, Name, Name.Text.str() + Call));
+  if (Opening.empty())
     return false;
   int Depth = 0;
   for (const Token *T = &Name + 1; T != File.tokens().end(); ++T) {
     Depth += (T->Text == "(") - (T->Text == ")");
-    if (Depth > 0)
+    if (Depth > 0 || T->Bytes.End < Opening.End)
       continue;
     bool HasLayout = T[-1].Kind == Token::String && T[-2].Text == ",";
-    Removals.remove(File, {Begin, (&Name)[1].Bytes.End});
+    Removals.remove(File, {Begin, Opening.End});
     Removals.remove(File, {T[HasLayout ? -2 : 0].Bytes.Begin, T->Bytes.End});
     Called.insert(Name.Text.str());
     return true;
@@ -112,14 +116,14 @@ void ClassReverter::visit(const SourceFile &File, const Token &T) {
     return Removals.remove(
         File, {Before(Before(2).Text == "," ? 2 : 1).Bytes.Begin, T.Bytes.End});
 
-  auto Member = Members.find(T.Text);
-  if (Member == Members.end() || (File.path() == Owner.File->path() &&
-                                  Member->second.contains(T.Bytes.Begin)))
+  auto Added = Members.find(T.Text);
+  if (Added == Members.end() || (File.path() == Owner.File->path() &&
+                                 Added->second.second.contains(T.Bytes.Begin)))
     return;
   bool IsThroughThis = Before(1).Text == "->" && Before(2).Text == "this";
   bool IsThroughObject = Before(1).Text == "->" || Before(1).Text == ".";
   unsigned Begin = Before(IsThroughThis ? 2 : 0).Bytes.Begin;
-  if (Range Attach = matchTokens(File, T, attachStatement(T.Text));
+  if (Range Attach = matchTokens(File, T, attachStatement(Added->second.first));
       !Attach.empty())
     Removals.removeItem(File, {Begin, Attach.End});
   else if ((IsThroughObject && !IsThroughThis) || !removeCall(File, T, Begin))
@@ -161,9 +165,7 @@ void ClassReverter::findOutsideUses(ArrayRef<const Class *> Family) {
 /// The include goes once the file's last quantizer does, unless it is the
 /// user's.
 void removeInclude(const SourceFile &File, size_t RemovedMembers, Edits &Out) {
-  size_t Mentions = llvm::count_if(File.tokens(), [](const Token &T) {
-    return T.Text == "TensorQuantizer";
-  });
+  size_t Mentions = llvm::count_if(File.tokens(), isQuantizerType);
   Range Own = surveyIncludes(File, File.text().find(Marker)).Own;
   if (Mentions == RemovedMembers && !Own.empty() &&
       !File.text().contains(KeepInclude))

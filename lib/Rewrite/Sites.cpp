@@ -1,5 +1,6 @@
 #include "Rewrite/Sites.h"
 
+#include "Annotate/Registry.h"
 #include "Graph/Build.h"
 #include "Match/Upstream.h"
 #include "Rewrite/Describe.h"
@@ -51,12 +52,10 @@ public:
 
 private:
   void search(const Graph &G, const Class *Root);
-  bool belongsTo(const Class *Root, const Frame *In) const;
-  void addSite(const Match &M, const Placer &Places, const Class *Root);
+  void addSite(Proposal P, const Class *Root);
   void chooseOwners(Wraps &Operands) const;
-  void addKernels(const Graph &G, llvm::ArrayRef<Match> Found,
-                  const Class *Root);
-  void addUnfollowed(const Graph &G, const Class *Root);
+  void addKernels(const Subject &S);
+  void addUnfollowed(const Subject &S);
   std::optional<Finding> exclusion(const Class *Owner, const Value &V) const;
 
   const Index &All;
@@ -72,14 +71,6 @@ private:
   std::set<Spot> Explained, Kernels;
   std::vector<std::pair<Flow, Finding>> NearMisses;
 };
-
-/// A site is judged once: in the graph of the innermost class that has all of
-/// it, or of the function itself where there is no class.
-bool SiteFinder::belongsTo(const Class *Root, const Frame *In) const {
-  while (In->Caller && (Root ? !In->Code->Class : In->Closure != nullptr))
-    In = In->Caller;
-  return Root ? All.classOf(*In->Code) == Root : !In->Caller;
-}
 
 std::optional<Finding> SiteFinder::exclusion(const Class *Owner,
                                              const Value &V) const {
@@ -109,55 +100,56 @@ void SiteFinder::chooseOwners(Wraps &Operands) const {
   }
 }
 
-void SiteFinder::addSite(const Match &M, const Placer &Places,
-                         const Class *Root) {
-  const Value &Score = *M.Way.Score, &Context = *M.Way.Context;
+void SiteFinder::addSite(Proposal P, const Class *Root) {
+  const Value &First = *P.Steps.front(), &Last = *P.Steps.back();
   // A helper has no site of its own once a class has used it.
-  if (!Matched.emplace(spot(Score), spot(Context)).second && !Root &&
-      Score.In->Code == Context.In->Code)
+  if (!Matched.emplace(spot(First), spot(Last)).second && !Root &&
+      First.In->Code == Last.In->Code)
     return;
-  Explained.insert({spot(Score), spot(Context)});
-  if (M.Way.Obstacle && M.Way.Obstacle->Syntax->Callee)
-    Wanted.addDefinition(*M.Way.Obstacle->Syntax->Callee);
+  if (P.Attention) {
+    Explained.insert({spot(First), spot(Last)});
+    if (const Value *Obstacle = P.Attention->Way.Obstacle;
+        Obstacle && Obstacle->Syntax->Callee)
+      Wanted.addDefinition(*Obstacle->Syntax->Callee);
+  }
 
-  std::variant<Wraps, Finding> Placed = Places.place(M);
-  Wraps *Operands = std::get_if<Wraps>(&Placed);
-  if (Operands)
-    chooseOwners(*Operands);
-  const Class *Owner = Operands ? (*Operands)[Query].Owner : nullptr;
-  FoundSite New{describeSite(M, Operands), Owner ? Owner : Root, {}};
+  chooseOwners(P.Operands);
+  const Class *Owner = P.Operands.empty() ? nullptr : P.Operands.front().Owner;
+  FoundSite New{std::move(P.Report), Owner ? Owner : Root, {}};
   New.Report.Owner = New.Owner ? New.Owner->QualifiedName : "";
+  if (!P.Operands.empty())
+    describeOperands(P.Operands, New.Report);
 
-  std::optional<Finding> Reason;
-  for (const Value *Step : {&Score, M.Way.Softmax, &Context})
-    if (Step && !Reason && New.Report.Status != SiteStatus::Already)
-      Reason = exclusion(New.Owner, *Step);
-  if (!Reason && !Operands)
-    Reason = std::get<Finding>(Placed);
+  std::optional<Finding> Reason, Exclusion;
+  for (const Value *Step : P.Steps)
+    if (!Exclusion)
+      Exclusion = exclusion(New.Owner, *Step);
+  if (New.Report.Status != SiteStatus::Already)
+    Reason = Exclusion ? Exclusion : New.Report.Reason;
+  if (!Exclusion)
+    llvm::append_range(Result.Findings, P.Findings);
 
   std::vector<Place> Where;
-  if (Operands)
-    for (const Wrap &W : *Operands)
-      Where.push_back(W.In->Code->File->place(W.Bytes.Begin));
-  else
+  for (const Wrap &W : P.Operands)
+    Where.push_back(W.In->Code->File->place(W.Bytes.Begin));
+  if (Where.empty())
     Where.push_back(Reason->Where);
   auto [At, IsNew] = Known.try_emplace(
-      {New.Owner, spot(Score), spot(Context), Where}, Result.Sites.size());
+      {New.Owner, spot(First), spot(Last), Where}, Result.Sites.size());
   if (IsNew)
     Result.Sites.push_back(std::move(New));
   FoundSite &Kept = Result.Sites[At->second];
   if (Reason)
     Kept.skip(*Reason);
   else if (!Kept.Report.Reason)
-    Kept.Runs.push_back(*Operands);
-  if (!Reason && Kept.Report.Status == SiteStatus::Rewritten)
-    llvm::append_range(Result.Findings, describeCaveats(M, *Operands));
+    Kept.Runs.push_back(std::move(P.Operands));
 }
 
-void SiteFinder::addKernels(const Graph &G, llvm::ArrayRef<Match> Found,
-                            const Class *Root) {
-  for (const Value &Call : llvm::reverse(G.Values)) {
-    if (Call.Kind != Op::External || !belongsTo(Root, Call.In))
+void SiteFinder::addKernels(const Subject &S) {
+  const Class *Root = S.Root;
+  llvm::ArrayRef<Match> Found = S.Attention.Found;
+  for (const Value &Call : llvm::reverse(S.G.Values)) {
+    if (Call.Kind != Op::External || !S.owns(Call.In))
       continue;
     const Declaration *Callee = Call.Syntax->Callee.get();
     if (Callee && !Callee->IsModuleMethod && !Call.Inputs.empty())
@@ -188,57 +180,38 @@ void SiteFinder::addKernels(const Graph &G, llvm::ArrayRef<Match> Found,
   }
 }
 
-void SiteFinder::addUnfollowed(const Graph &G, const Class *Root) {
-  for (const Value *Call : G.Unfollowed) {
+void SiteFinder::addUnfollowed(const Subject &S) {
+  for (const Value *Call : S.G.Unfollowed) {
     const Declaration *Callee = Call->Syntax->Callee.get();
-    bool Matters = !Callee ? All.holdsProduct(*Call->In->Code)
+    bool Matters = !Callee ? All.holdsWanted(*Call->In->Code)
                            : llvm::any_of(All.Code.definitions(Callee->Id),
                                           [&](const Function *F) {
-                                            return All.holdsProduct(*F);
+                                            return All.holdsWanted(*F);
                                           });
-    if (Matters && belongsTo(Root, Call->In) && !exclusion(Root, *Call)) {
-      Result.Findings.push_back({FindingKind::TooComplex, Call->place(),
-                                 "this call is recursive or nested too deeply "
-                                 "to follow, so attention "
-                                 "in it may not be quantized"});
+    if (Matters && S.owns(Call->In) && !exclusion(S.Root, *Call)) {
+      Result.Findings.push_back(
+          {FindingKind::TooComplex, Call->place(),
+           "this call is recursive or nested too deeply to follow, so "
+           "attention in it may not be quantized"});
       return;
     }
   }
 }
 
 void SiteFinder::search(const Graph &G, const Class *Root) {
-  Matches M = matchAttention(G);
-  auto IsOwn = [&](const Flow &Way) {
-    return belongsTo(Root, Way.Score ? commonFrame(Way) : Way.Context->In);
-  };
-  if (Root && Options.IsAssumedAttention(Root->QualifiedName) &&
-      llvm::none_of(M.Found, [&](const Match &F) {
-        return IsOwn(F.Way) && !F.Problem;
-      })) {
-    std::variant<Match, Finding> Assumed = assumeAttention(
-        G, [&](const Value &V) { return belongsTo(Root, V.In); },
-        Root->File->place(Root->Bytes.Begin));
-    if (const Match *Found = std::get_if<Match>(&Assumed))
-      M.Found = {*Found};
-    else if (!Excluded.check(Root, *Root->File, Root->Bytes.Begin))
-      Result.Findings.push_back(std::get<Finding>(Assumed));
-  }
-
-  // A way around an obstacle, as a fallback beside a custom softmax, is enough.
-  std::set<Spot> Understood;
-  for (const Match &Found : M.Found)
-    if (!Found.Way.Obstacle || !Found.Problem)
-      Understood.insert(spot(*Found.Way.Context));
-  Placer Places(G, M.Found);
-  for (const Match &Found : M.Found)
-    if (IsOwn(Found.Way) && !(Found.Way.Obstacle && Found.Problem &&
-                              Understood.contains(spot(*Found.Way.Context))))
-      addSite(Found, Places, Root);
-  for (auto &Miss : M.NearMisses)
-    if (IsOwn(Miss.first) && !exclusion(Root, *Miss.first.Context))
+  Subject S{All, Options, G, Root};
+  for (const Annotator *Chosen : chooseAnnotators(Options.Ops))
+    Chosen->Annotate(S);
+  for (Proposal &P : S.Sites)
+    addSite(std::move(P), Root);
+  if (Root && !Excluded.check(Root, *Root->File, Root->Bytes.Begin))
+    llvm::append_range(Result.Findings, S.Findings);
+  for (auto &Miss : S.Attention.NearMisses)
+    if (S.owns(Miss.first) && !exclusion(Root, *Miss.first.Context))
       NearMisses.push_back(std::move(Miss));
-  addKernels(G, M.Found, Root);
-  addUnfollowed(G, Root);
+  if (contains(wantedOps(Options.Ops), Op::Attention))
+    addKernels(S);
+  addUnfollowed(S);
 }
 
 void SiteFinder::searchClass(const Class &C) {
@@ -247,7 +220,7 @@ void SiteFinder::searchClass(const Class &C) {
                     [&](const Function *F) { return All.isWorthRunning(*F); }))
     return;
   if (llvm::any_of(All.methods(C),
-                   [&](const Function *F) { return All.holdsProduct(*F); }))
+                   [&](const Function *F) { return All.holdsWanted(*F); }))
     Wanted.addMethods(C);
   std::vector<const Function *> Constructors, Methods;
   for (const Class *Base : All.bases(C))
@@ -263,7 +236,7 @@ void SiteFinder::searchClass(const Class &C) {
 void SiteFinder::searchFunction(const Function &F) {
   if (F.Class || !All.isWorthRunning(F))
     return;
-  if (F.IsShared && All.holdsProduct(F))
+  if (F.IsShared && All.holdsWanted(F))
     Wanted.addCallers(F.Decl);
   search(Result.Graphs.emplace_back(buildFunctionGraph(All.Code, F)), nullptr);
 }

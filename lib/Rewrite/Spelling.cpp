@@ -8,23 +8,21 @@ using llvm::StringRef;
 
 namespace attnquant {
 
-std::string quantizerName(unsigned Set, StringRef Role) {
-  return fmt::format("{}{}_bmm_quantizer",
-                     Set == 0 ? "" : fmt::format("site{}_", Set + 1),
-                     Role.str());
+std::string prefixed(unsigned Set, StringRef Name) {
+  return Set == 0 ? Name.str() : fmt::format("site{}_{}", Set + 1, Name.str());
 }
 
-static bool isGeneratedName(StringRef Name) {
-  return llvm::Regex("^(site[0-9]+_)?[qkv]_bmm_quantizer$").match(Name);
+std::string memberDeclaration(const Member &M) {
+  return fmt::format("attnquant::{} {}{{*this, \"{}\"{}{}}};", M.Type, M.Name,
+                     M.label(), M.Argument.empty() ? "" : ", ", M.Argument);
 }
 
-std::string memberDeclaration(StringRef Name) {
-  return fmt::format("attnquant::TensorQuantizer {0}{{*this, \"{0}\"}};",
-                     Name.str());
+std::string attachStatement(const Member &M) {
+  return fmt::format("{}.attach(*this, \"{}\");", M.Name, M.label());
 }
 
-std::string attachStatement(StringRef Name) {
-  return fmt::format("{0}.attach(*this, \"{0}\");", Name.str());
+bool isQuantizerType(const Token &T) {
+  return T.Text == "TensorQuantizer" || T.Text == "LayerQuantizers";
 }
 
 Range matchTokens(const SourceFile &File, const Token &First, StringRef Text) {
@@ -42,6 +40,24 @@ static bool isMarker(const Token &T) {
   return T.Kind == Token::Comment && T.Text.ltrim("/* ").starts_with(Marker);
 }
 
+/// The member whose declaration Tokens start with, if attnquant could have
+/// written it.
+static std::optional<Member> readMember(llvm::ArrayRef<Token> Tokens) {
+  // attnquant :: Type Name { * this , "label" , Argument } ;
+  constexpr size_t Type = 2, Name = 3, Label = 8, Argument = 10;
+  Tokens = Tokens.take_until([](const Token &T) { return T.Text == "}"; });
+  const llvm::Regex Generated(
+      "^(site[0-9]+_)?([qkvp]_bmm|scores|context)_quantizer$|_quantizers$");
+  if (Tokens.size() <= Label || !isQuantizerType(Tokens[Type]) ||
+      !Generated.match(Tokens[Name].Text))
+    return std::nullopt;
+  Member M{Tokens[Name].Text.str(), Tokens[Type].Text.str(),
+           Tokens[Label].Text.trim('"').str()};
+  for (const Token &T : Tokens.drop_front(std::min(Argument, Tokens.size())))
+    M.Argument += T.Text;
+  return M;
+}
+
 static AddedBlock readBlock(const SourceFile &File, const Token &Comment) {
   // A line comment's token takes in the carriage return.
   AddedBlock Block;
@@ -49,22 +65,21 @@ static AddedBlock readBlock(const SourceFile &File, const Token &Comment) {
                    Comment.Bytes.Begin +
                        static_cast<unsigned>(Comment.Text.rtrim().size())};
   unsigned Done = Comment.Bytes.End;
-  constexpr long NameToken = 3;
-  for (const Token *T = &Comment + 1;
-       File.tokens().end() - T > NameToken && !isMarker(*T); ++T) {
+  for (const Token *T = &Comment + 1; T != File.tokens().end() && !isMarker(*T);
+       ++T) {
     if (T->Bytes.Begin < Done || T->Kind == Token::Comment)
       continue;
-    StringRef Name = T[NameToken].Text;
     Range Access =
         T == &Comment + 1 ? matchTokens(File, *T, "public:") : Range();
-    Range Member = matchTokens(File, *T, memberDeclaration(Name));
+    std::optional<Member> M = readMember({T, File.tokens().end()});
+    Range Declared = M ? matchTokens(File, *T, memberDeclaration(*M)) : Range();
     if (!Access.empty())
       Block.Access = Access;
-    else if (!Member.empty() && isGeneratedName(Name))
-      Block.Members.emplace_back(Name, Member);
+    else if (!Declared.empty())
+      Block.Members.emplace_back(*M, Declared);
     else
       break;
-    Done = std::max(Access.End, Member.End);
+    Done = std::max(Access.End, Declared.End);
   }
   return Block;
 }
@@ -79,6 +94,13 @@ std::vector<AddedBlock> findAddedBlocks(const Index &All, const Class &C) {
         Blocks.push_back(std::move(Block));
   });
   return Blocks;
+}
+
+std::vector<Member> findAddedMembers(const Index &All, const Class &C) {
+  std::vector<Member> Members;
+  for (const AddedBlock &Block : findAddedBlocks(All, C))
+    llvm::append_range(Members, llvm::make_first_range(Block.Members));
+  return Members;
 }
 
 } // namespace attnquant

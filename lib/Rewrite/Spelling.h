@@ -4,6 +4,7 @@
 #define ATTNQUANT_REWRITE_SPELLING_H
 
 #include "Rewrite/Index.h"
+#include "Rewrite/Wrap.h"
 
 namespace attnquant {
 
@@ -14,10 +15,13 @@ constexpr llvm::StringLiteral Marker = "Added by attnquant.";
 constexpr llvm::StringLiteral KeepInclude = "The include was already here.";
 constexpr llvm::StringLiteral CaptureMarker = "/*attnquant*/";
 
+constexpr llvm::StringLiteral AtCache = "attnquant::Placement::kCache";
+
 /// Set 0 has no prefix.
-std::string quantizerName(unsigned Set, llvm::StringRef Role);
-std::string memberDeclaration(llvm::StringRef Name);
-std::string attachStatement(llvm::StringRef Name);
+std::string prefixed(unsigned Set, llvm::StringRef Name);
+std::string memberDeclaration(const Member &M);
+std::string attachStatement(const Member &M);
+bool isQuantizerType(const Token &T);
 
 /// The bytes of the tokens that spell Text from First on, however they are
 /// spaced; empty if they spell something else.
@@ -29,10 +33,11 @@ struct AddedBlock {
   Range Comment;
   /// The `public:` after the comment, if there is one.
   Range Access;
-  std::vector<std::pair<std::string, Range>> Members;
+  std::vector<std::pair<Member, Range>> Members;
 };
 
 std::vector<AddedBlock> findAddedBlocks(const Index &All, const Class &C);
+std::vector<Member> findAddedMembers(const Index &All, const Class &C);
 
 } // namespace attnquant
 

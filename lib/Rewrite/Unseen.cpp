@@ -74,7 +74,9 @@ static bool resemblesKernel(const Token &Callee, ArrayRef<Token> Arguments,
   return Count(",") >= 2 && !IsMacro && !IsDeclared &&
          (isNamedLikeAttention(Callee.Text) ||
           llvm::any_of(Near, [&](const Site *S) {
-            return !S->Operands.empty() && llvm::all_of(S->Operands, IsTaken);
+            return S->Operands.size() >= Roles.size() &&
+                   llvm::all_of(ArrayRef(S->Operands).take_front(Roles.size()),
+                                IsTaken);
           }));
 }
 
@@ -115,7 +117,7 @@ static void addInactive(const Index &All, const Exclusions &Excluded,
       for (const FoundSite &S : Found.Sites)
         if (IsInside(S.Report.Score) || IsInside(S.Report.Context) ||
             (!S.Runs.empty() &&
-             IsInside(S.Runs[0][Query].In->place(*S.Runs[0][Query].Call))))
+             IsInside(S.Runs[0][0].In->place(*S.Runs[0][0].Call))))
           Sites.push_back(&S.Report);
       return Sites;
     };

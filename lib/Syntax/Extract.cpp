@@ -26,6 +26,7 @@ private:
   void addMembers(const CXXRecordDecl &D, Class &C);
   void addMemberDefaults(const CXXRecordDecl &D, const ClassId &Id);
   bool isAtFileScope(const CXXRecordDecl &D, const FileRef &File);
+  void addOverridden(const CXXMethodDecl &D, const FunctionId &Override);
   void finish(Function F);
 
   Locator Where;
@@ -52,6 +53,7 @@ void Extractor::visit(const Decl &D) {
       return;
     addClass(*Record, D.getBeginLoc());
   } else if (const auto *Variable = dyn_cast<VarDecl>(Written)) {
+    Where.noteVariable(*Variable);
     // A lambda outside any function is a free function by another spelling.
     const CXXRecordDecl *Closure = recordOf(Variable->getType());
     if (Closure && Closure->isLambda() && !Closure->isLocalClass())
@@ -67,6 +69,29 @@ void Extractor::finish(Function F) {
     F.Fingerprint = llvm::hash_combine(F.Fingerprint, N.Kind, N.Offset, N.Name);
   });
   Result.add(std::move(F));
+}
+
+void Extractor::addOverridden(const CXXMethodDecl &D,
+                              const FunctionId &Override) {
+  for (const CXXMethodDecl *Base : D.overridden_methods()) {
+    if (std::shared_ptr<const Declaration> Decl = Where.declaration(*Base))
+      Result.Overrides.emplace(Decl->Id, Override);
+    addOverridden(*Base, Override);
+  }
+}
+
+/// A quantizer is no literal type, and cannot be compared.
+static bool needsPlainData(const Decl *Member) {
+  if (const auto *Friend = dyn_cast<FriendDecl>(Member))
+    Member = Friend->getFriendDecl();
+  const FunctionDecl *F =
+      Member && !Member->isImplicit() ? Member->getAsFunction() : nullptr;
+  if (!F)
+    return false;
+  if (isa<CXXConstructorDecl>(F))
+    return F->isConstexprSpecified() && !F->isDefaulted();
+  return F->isDefaulted() && llvm::is_contained({OO_EqualEqual, OO_Spaceship},
+                                                F->getOverloadedOperator());
 }
 
 void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
@@ -85,6 +110,12 @@ void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
     F.Class = Where.classId(*Method->getParent());
   Where.noteSuppression({Begin, Body->getBeginLoc()},
                         {Begin, Body->getEndLoc()});
+
+  if (!D.isFirstDecl())
+    Where.noteSuppression(D.getFirstDecl()->getSourceRange(),
+                          {Begin, Body->getEndLoc()});
+  if (const auto *Method = dyn_cast<CXXMethodDecl>(&D))
+    addOverridden(*Method->getCanonicalDecl(), Decl->Id);
 
   if (const auto *Try = dyn_cast<CXXTryStmt>(Body))
     Body = Try->getTryBlock();
@@ -178,6 +209,8 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
       C.Bases.push_back(*BaseId);
   Where.noteSuppression({Begin, D.getBraceRange().getBegin()},
                         {Begin, D.getEndLoc()});
+  if (llvm::any_of(D.decls(), needsPlainData))
+    Result.PlainData.insert(*Id);
   addMembers(D, C);
   addMemberDefaults(D, *Id);
 }

@@ -74,7 +74,14 @@ Range Locator::exactRange(SourceRange Tokens, const SourceFile &File) {
       context().getLangOpts());
   if (Text.isInvalid() || file(Text.getBegin()).get() != &File)
     return {};
-  return {offset(Text.getBegin()), offset(Text.getEnd())};
+  Range Bytes{offset(Text.getBegin()), offset(Text.getEnd())};
+  auto IsDirective = [](const Token &T) {
+    return T.StartsLine && T.Text == "#";
+  };
+  if (File.text(Bytes).contains('#') &&
+      llvm::any_of(File.tokens(Bytes), IsDirective))
+    return {};
+  return Bytes;
 }
 
 std::optional<unsigned> Locator::exactOffset(SourceLocation Loc,
@@ -101,7 +108,15 @@ void Locator::noteSuppression(SourceRange Head, SourceRange Whole) {
       E.SuppressedLines.lower_bound(E.File->line(offset(Head.getBegin())));
   if (Marked != E.SuppressedLines.end() &&
       *Marked <= E.File->line(offset(Head.getEnd())))
-    Result.Suppressed[E.File->path()].insert(extent(Whole));
+    if (FileRef File = file(Whole.getBegin()))
+      Result.Suppressed[File->path()].insert(extent(Whole));
+}
+
+void Locator::noteVariable(const VarDecl &D) {
+  const CXXRecordDecl *Class = recordOf(D.getType().getNonReferenceType());
+  if (Class && (D.isConstexpr() || isa<DecompositionDecl>(D)))
+    if (std::optional<ClassId> Id = classId(*Class))
+      Result.PlainData.insert(*Id);
 }
 
 std::shared_ptr<const Declaration> Locator::declaration(const FunctionDecl &D) {

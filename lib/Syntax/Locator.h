@@ -10,6 +10,7 @@
 namespace clang {
 class CXXRecordDecl;
 class FunctionDecl;
+class VarDecl;
 } // namespace clang
 
 namespace attnquant {
@@ -27,7 +28,8 @@ public:
   /// In a macro's body, the offset of the macro's use.
   unsigned offset(clang::SourceLocation Loc) const;
   Range extent(clang::SourceRange Tokens) const;
-  /// Empty unless the tokens are exactly one piece of File's text.
+  /// Empty unless the tokens are exactly one piece of File's text, without
+  /// directives.
   Range exactRange(clang::SourceRange Tokens, const SourceFile &File);
   std::optional<unsigned> exactOffset(clang::SourceLocation Loc,
                                       const SourceFile &File);
@@ -35,6 +37,9 @@ public:
 
   /// Suppresses Whole if `attnquant: off` marks a line of Head.
   void noteSuppression(clang::SourceRange Head, clang::SourceRange Whole);
+
+  /// Notes a class that is constexpr or taken apart here.
+  void noteVariable(const clang::VarDecl &D);
 
   /// Null unless a user's file declares it. Templates stand for their
   /// instantiations.

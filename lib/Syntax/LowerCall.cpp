@@ -1,5 +1,7 @@
 #include "Syntax/Lowering.h"
 
+#include "Graph/TorchOps.h"
+
 #include "clang/AST/ASTContext.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -122,6 +124,19 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
   return std::nullopt;
 }
 
+Node Lowering::lowerLayerCall(std::string Layer, const CallShape &Shape) {
+  Node Call = named(make(Node::Library), std::move(Layer));
+  Node Receiver = make(Node::This);
+  if (Shape.Receiver) {
+    const Expr &Written = withoutArrow(*Shape.Receiver);
+    Receiver = lower(&Written);
+    Receiver.Bytes = Where.exactRange(Written.getSourceRange(), *Result.File);
+  }
+  Call.Layer = std::make_shared<Node>(std::move(Receiver));
+  Call.Holder = lower(Shape.Quantizers).Name;
+  return withArguments(std::move(Call), Shape);
+}
+
 Node Lowering::lowerCall(const CallExpr &E) {
   const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&E);
   if (Operator && Operator->getOperator() != OO_Call) {
@@ -144,8 +159,9 @@ Node Lowering::lowerCall(const CallExpr &E) {
 
   if (Callee && Callee->isNoReturn())
     return make(Node::Throw);
-  if (IsCallOperator && isQuantizer(Shape.ReceiverClass))
-    return OnReceiver(Node::Quantize, "");
+  if (isQuantizer(Shape.ReceiverClass) && !Shape.Arguments.empty() &&
+      Shape.Name != "attach")
+    return OnReceiver(Node::Quantize, IsCallOperator ? "" : Shape.Name);
 
   bool IsLocalLambda = Method && Method->getParent()->isLambda() &&
                        Method->getParent()->isLocalClass();
@@ -158,6 +174,9 @@ Node Lowering::lowerCall(const CallExpr &E) {
                                                      : make(Node::This)),
                    Decl->Name);
     N.Callee = std::move(Decl);
+    const auto *Member = dyn_cast<MemberExpr>(E.getCallee()->IgnoreParens());
+    N.IsVirtual =
+        Method && Method->isVirtual() && Member && !Member->hasQualifier();
     return withArguments(std::move(N), Shape);
   }
 
@@ -168,9 +187,9 @@ Node Lowering::lowerCall(const CallExpr &E) {
     // What these two do depends on the layers that they were given.
     if (Layer == "nn::Sequential" ||
         (Method && Method->getParent()->getName() == "AnyModule"))
-      return OnReceiver(Node::Invoke, Shape.Name);
+      return OnReceiver(Node::Invoke, Layer.empty() ? "nn::AnyModule" : Layer);
     if (!Layer.empty())
-      return withArguments(named(make(Node::Library), Layer), Shape);
+      return lowerLayerCall(Layer, Shape);
   }
   if (IsCallOperator)
     return OnReceiver(Node::Invoke, "");
@@ -188,7 +207,9 @@ Node Lowering::lowerCall(const CallExpr &E) {
         StringRef(Shape.Name).starts_with("register_"))
       return OnReceiver(IsLibTorch ? Node::Library : Node::Unknown, Shape.Name);
   }
-  return OnReceiver(Node::External, Shape.Name);
+  // In a template, a call without a qualifier finds LibTorch by its arguments.
+  bool IsLeftOpen = !Callee && lookupOp(Shape.Name).Kind != Op::Opaque;
+  return OnReceiver(IsLeftOpen ? Node::Library : Node::External, Shape.Name);
 }
 
 Node Lowering::lowerConstruction(const CXXConstructExpr &E) {

@@ -40,7 +40,7 @@ Node Lowering::expression(const Expr &E) {
     N.Offset = IsHere ? Where.offset(Loc) : Result.Bytes.Begin;
     N.InMacro = !IsHere || Where.isInMacroBody(Loc);
   }
-  if (!N.mayBeTensor() || isa<InitListExpr>(Written) ||
+  if (!N.mayBeTensor() || isa<InitListExpr, PackExpansionExpr>(Written) ||
       Written.getSourceRange().isInvalid()) {
     N.Bytes = {};
     return N;
@@ -81,8 +81,11 @@ Node Lowering::lowerMember(const Expr *Object, std::string Name) {
   if (MayBePair && (Name == "first" || Name == "second"))
     return make(Node::Element, std::move(Whole),
                 numbered(make(Node::Integer), Name == "second"));
-  if (!layerName(Class).empty() && Name == "weight")
-    return named(make(Node::Library), "nn::weight");
+  if (!layerName(Class).empty() && Name == "weight") {
+    Node Weight = named(make(Node::Library), "nn::weight");
+    Weight.Layer = std::make_shared<Node>(std::move(Whole));
+    return Weight;
+  }
   return named(make(Node::Field, std::move(Whole)), std::move(Name));
 }
 

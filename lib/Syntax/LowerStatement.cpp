@@ -81,8 +81,10 @@ Node Lowering::statement(const Stmt *S) {
 }
 
 Node Lowering::lowerVariable(const VarDecl &D) {
-  llvm::SaveAndRestore Static(InStaticInitializer,
-                              InStaticInitializer || D.isStaticLocal());
+  llvm::SaveAndRestore Static(InStaticInitializer, InStaticInitializer ||
+                                                       D.isStaticLocal() ||
+                                                       D.isConstexpr());
+  Where.noteVariable(D);
   bool IsAlias = D.getType()->isReferenceType();
   Node Declared =
       numbered(make(IsAlias ? Node::Alias : Node::Declare, lower(D.getInit())),

@@ -57,6 +57,7 @@ private:
 
   // LowerCall.cpp
   Node lowerCall(const clang::CallExpr &E);
+  Node lowerLayerCall(std::string Layer, const CallShape &Shape);
   Node lowerOperator(llvm::StringRef Spelling,
                      llvm::ArrayRef<const clang::Expr *> Operands);
   Node lowerConstruction(const clang::CXXConstructExpr &E);

@@ -35,6 +35,8 @@ void Program::merge(Program Other) {
     if (Files.try_emplace(Path, File).first->second->text() != File->text())
       Changed.insert(Path);
   Changed.merge(Other.Changed);
+  PlainData.merge(Other.PlainData);
+  Overrides.merge(Other.Overrides);
 
   // Keep one copy of each file's text.
   for (auto &[Id, F] : Other.Functions) {
@@ -65,6 +67,22 @@ std::vector<const Function *> Program::definitions(const FunctionId &Id) const {
       Namesakes.push_back(&F);
   }
   return Exact.empty() ? Namesakes : Exact;
+}
+
+std::vector<const Function *> Program::callees(const Node &Call,
+                                               const Function &Caller) const {
+  const FunctionId &Id = Call.Callee->Id;
+  std::vector<const Function *> All = definitions(Id);
+  if (!Call.IsVirtual || Call.Children[0].Kind != Node::This || !Caller.Class)
+    return All;
+  for (auto At = Overrides.lower_bound({Id, {}});
+       At != Overrides.end() && At->first == Id; ++At)
+    for (const Function *Override : definitions(At->second))
+      if (auto Derived = Classes.find(Override->Class.value_or(ClassId()));
+          Derived != Classes.end() &&
+          llvm::is_contained(Derived->second.Bases, *Caller.Class))
+        All.push_back(Override);
+  return All;
 }
 
 bool Program::isSuppressed(const SourceFile &File, unsigned Offset) const {

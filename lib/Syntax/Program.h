@@ -67,7 +67,7 @@ struct Node {
     String,    ///< The constant Name.
     Operator,  ///< The operands of a built-in operator.
     Library,   ///< A LibTorch function; the receiver comes first.
-    Quantize,  ///< The quantizer, the tensor.
+    Quantize,  ///< The quantizer, the tensor. Name is the method, if any.
     Call,      ///< The receiver or None, then a user function's arguments.
     Construct, ///< Like Call, for a constructor.
     External,  ///< The arguments of another library's function.
@@ -82,6 +82,8 @@ struct Node {
   Types Type = Other;
   /// Spelled in a macro's definition, not in the function.
   bool InMacro = false;
+  /// A Call of a virtual method, not qualified by a class.
+  bool IsVirtual = false;
   /// An argument bound to a reference that is not const.
   bool Mutable = false;
   /// Where a diagnostic points, in the function's file.
@@ -90,10 +92,13 @@ struct Node {
   Range Bytes = {};
   int64_t Number = 0;
   std::string Name = {};
-  /// For a Field that is a quantizer, the class that declares it.
+  /// For a Field that is a quantizer, the class that declares it. For a call of
+  /// a layer, the LayerQuantizers that it already goes through.
   std::string Holder = {};
   std::shared_ptr<const Declaration> Callee = {};
   std::vector<Node> Children = {};
+  /// For a call of a LibTorch layer, or its weight: the layer.
+  std::shared_ptr<const Node> Layer = {};
 
   bool mayBeTensor() const { return Type == Tensor || Type == Dependent; }
 };
@@ -147,7 +152,7 @@ struct Class {
   bool IsTemplate = false;
   /// The users' classes among its direct and indirect bases.
   std::vector<ClassId> Bases;
-  /// Members of type TensorQuantizer.
+  /// Members of type TensorQuantizer or LayerQuantizers.
   std::set<std::string> Quantizers;
   /// Methods that need a definition.
   std::vector<Declaration> Methods;
@@ -165,10 +170,19 @@ struct Program {
   /// By file: what the preprocessor skipped, and what `attnquant: off` covers.
   std::map<std::string, std::set<Range>> Inactive, Suppressed;
 
+  /// Classes that code relies on having just the members that they have.
+  std::set<ClassId> PlainData;
+  /// From a virtual method to each of its overrides.
+  std::set<std::pair<FunctionId, FunctionId>> Overrides;
+
   void add(Function F);
   void merge(Program Other);
 
   std::vector<const Function *> definitions(const FunctionId &Id) const;
+  /// What a Call may run: for a virtual call on `this`, also the overrides in
+  /// the classes that derive from the caller's.
+  std::vector<const Function *> callees(const Node &Call,
+                                        const Function &Caller) const;
   bool isSuppressed(const SourceFile &File, unsigned Offset) const;
 };
 

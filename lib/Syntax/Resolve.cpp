@@ -25,7 +25,8 @@ static bool isNamed(const CXXRecordDecl *D, StringRef Root, StringRef Name) {
 }
 
 bool isQuantizer(const CXXRecordDecl *D) {
-  return isNamed(D, "attnquant", "TensorQuantizer");
+  return isNamed(D, "attnquant", "TensorQuantizer") ||
+         isNamed(D, "attnquant", "LayerQuantizers");
 }
 
 std::string layerName(const CXXRecordDecl *D) {
@@ -193,6 +194,30 @@ static void resolveCallee(CallShape &Shape, const Expr &Callee,
   }
 }
 
+const Expr &withoutArrow(const Expr &Receiver) {
+  const Expr *Written = Receiver.IgnoreImplicit();
+  const auto *Arrow = dyn_cast<CXXOperatorCallExpr>(Written);
+  return Arrow && Arrow->getOperator() == OO_Arrow
+             ? withoutArrow(*Arrow->getArg(0))
+             : *Written;
+}
+
+static void skipLayerQuantizers(CallShape &Shape, ASTContext &Context) {
+  const auto *Inner = dyn_cast<CallExpr>(&withoutArrow(*Shape.Receiver));
+  if (!Inner || Inner->getNumArgs() == 0)
+    return;
+  // Spelled out, since resolving each link of a chain would resolve the rest.
+  bool IsOperator = isa<CXXOperatorCallExpr>(Inner);
+  CallShape Wrapper;
+  setReceiver(Wrapper, IsOperator ? *Inner->getArg(0) : *Inner->getCallee(),
+              Context);
+  if (isNamed(Wrapper.ReceiverClass, "attnquant", "LayerQuantizers") &&
+      Inner->getNumArgs() > IsOperator) {
+    Shape.Quantizers = Wrapper.Receiver;
+    setReceiver(Shape, *Inner->getArg(IsOperator), Context);
+  }
+}
+
 CallShape resolveCall(const CallExpr &Call, ASTContext &Context) {
   CallShape Shape;
   for (const Expr *Argument : Call.arguments())
@@ -209,6 +234,9 @@ CallShape resolveCall(const CallExpr &Call, ASTContext &Context) {
   }
   if (Shape.Callee)
     Shape.Name = Shape.Callee->getNameAsString();
+
+  if (Shape.Receiver)
+    skipLayerQuantizers(Shape, Context);
 
   // Calling a module holder calls its module's forward.
   if (Shape.Name == "operator()" && Shape.ReceiverClass &&

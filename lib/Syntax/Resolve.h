@@ -38,7 +38,12 @@ struct CallShape {
   const clang::Expr *Receiver = nullptr;
   const clang::CXXRecordDecl *ReceiverClass = nullptr;
   llvm::SmallVector<const clang::Expr *> Arguments;
+  /// In `up_quantizers(up)(x)`, the receiver is `up` and this is the rest.
+  const clang::Expr *Quantizers = nullptr;
 };
+
+/// `holder` for the receiver of `holder->forward(x)`.
+const clang::Expr &withoutArrow(const clang::Expr &Receiver);
 
 CallShape resolveCall(const clang::CallExpr &Call, clang::ASTContext &Context);
 

@@ -124,6 +124,7 @@ class Editing(ScratchTest):
         self.database("a.cpp", self.entry("a.cpp", "-DUSE_SDPA"))
         self.tool("-i", "a.cpp")
         self.assert_wrapped("a.cpp", sites=2)
+        self.assert_members("a.cpp")
         self.assert_compiles("a.cpp")
         self.assert_compiles("a.cpp", "-DUSE_SDPA")
 

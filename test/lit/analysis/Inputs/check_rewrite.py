@@ -71,7 +71,7 @@ def main():
     original = read()
     first = tool("-i", "--report=-")
     rewritten = read()
-    calls = None if args.any_calls else r"_quantizer\("
+    calls = None if args.any_calls else r"_quantizers?(\.(input|weight|bias|output))?\("
     file_check(args.test, "CHECK", b"".join(rewritten), calls)
     remarks = "" if args.any_remarks else "|remark:"
     file_check(args.test, "DIAG", first.stderr, "warning:|error:" + remarks)

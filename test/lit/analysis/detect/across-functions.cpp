@@ -122,3 +122,15 @@ struct Parent : Module {
 };
 // CHECK: struct Parent
 // CHECK-NOT: TensorQuantizer
+// CHECK: struct Overridable
+
+struct Overridable : Module {
+  virtual Tensor score(Tensor q, Tensor k) { return q.matmul(k.mT()); }
+  // CHECK: return q_bmm_quantizer(q).matmul(k_bmm_quantizer(k).mT());
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return score(q, k).softmax(-1).matmul(v); }
+  // CHECK: .matmul(v_bmm_quantizer(v));
+};
+struct Override : Overridable {
+  Tensor score(Tensor q, Tensor k) override { return q.relu().matmul(k.mT()); }
+  // CHECK: return q_bmm_quantizer(q.relu()).matmul(k_bmm_quantizer(k).mT());
+};

@@ -58,7 +58,7 @@ struct SoftRouter : Module {
 struct Additive : Module {
   torch::nn::Linear score{8, 1};
   Tensor forward(Tensor q, Tensor k, Tensor v) { return score((q + k).tanh()).squeeze(-1).softmax(-1).bmm(v); }
-  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its scores do not come from a product [near-miss]
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} no product was found to make its scores [near-miss]
 };
 
 struct NoSoftmax : Module {
@@ -69,4 +69,10 @@ struct NoSoftmax : Module {
 struct WeightedSum : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) { return (q.matmul(k.mT()).softmax(-1).unsqueeze(-1) * v).sum(-2); }
   // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} applied by a sum, not by a product [near-miss]
+};
+
+struct SoftClusters : Module {
+  Tensor centres;
+  Tensor forward(Tensor x) { return x.mT().matmul(x.matmul(centres).softmax(-1)); }
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} [near-miss]
 };

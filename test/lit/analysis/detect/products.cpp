@@ -80,3 +80,14 @@ struct Namesake : Module {
     return mine::matmul(mine::matmul(q, k), v).softmax(-1);
   }
 };
+
+// A vector is always the query.
+struct VectorQuery : Module {
+  Tensor forward(Tensor k, Tensor q, Tensor v) {
+    if (is_training())
+      return k.mv(q).softmax(0).matmul(v);
+    // CHECK: k_bmm_quantizer(k).mv(q_bmm_quantizer(q, "d")).softmax(0).matmul(v_bmm_quantizer(v));
+    return k.matmul(q.view({-1})).softmax(-1).matmul(v);
+    // CHECK: k_bmm_quantizer(k).matmul(q_bmm_quantizer(q.view({-1}), "d")).softmax(-1).matmul(v_bmm_quantizer(v));
+  }
+};

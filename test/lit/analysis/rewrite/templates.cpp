@@ -54,3 +54,9 @@ template <typename Base> struct Mixin : Base {
   }
 };
 Tensor use(Tensor x) { return Mixin<Module>().forward(x, x, x); }
+
+template <typename T> struct Unqualified : Module {
+  T forward(T q, T k, T v) { return matmul(softmax(matmul(q, k.mT()), -1), v); }
+  // CHECK: matmul(softmax(matmul(q_bmm_quantizer(q), k_bmm_quantizer(k).mT()), -1), v_bmm_quantizer(v));
+};
+template struct Unqualified<Tensor>;

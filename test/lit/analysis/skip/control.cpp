@@ -12,6 +12,12 @@ template <typename T> struct Off : Module {
 // REPORT: "status": "skipped"
 // REPORT: "id": "suppressed"
 
+struct OffOnDeclaration : Module {
+  // attnquant: off
+  Tensor forward(Tensor x);
+};
+Tensor OffOnDeclaration::forward(Tensor x) { return scaled_dot_product_attention(x, x, x); }
+
 struct Excluded : Module {
   Tensor forward(Tensor x) { return scaled_dot_product_attention(x, x, x); }
 };

@@ -1,0 +1,214 @@
+#include "Annotate/KvCache.h"
+
+#include "Match/Cache.h"
+#include "Rewrite/Helper.h"
+#include "Rewrite/Spelling.h"
+
+#include "llvm/ADT/DenseSet.h"
+
+#include <fmt/format.h>
+
+namespace attnquant {
+namespace {
+
+/// Why an operand stays at the product.
+struct Doubt {
+  std::string Why;
+  const Value *At = nullptr;
+};
+
+class CachePlacer {
+public:
+  explicit CachePlacer(const Subject &S);
+
+  /// Product is the operand's wrap as it stands.
+  std::variant<Wraps, Doubt> place(const Use &U, Role R,
+                                   const Wrap &Product) const;
+
+private:
+  std::variant<Wrap, Doubt> placeEntry(const Value *Entry, Layout Axes, Role R,
+                                       const Value *Owner) const;
+  const Value *findOtherUse(const Value &Entry, Role R) const;
+
+  const Subject &S;
+  /// The role of each operand of each product that belongs to a match.
+  std::set<std::tuple<const Node *, unsigned, Role>> OperandRoles;
+  /// For each expression that an entry is, the roles that it has.
+  std::map<const Node *, std::set<Role>> EntryRoles;
+};
+
+CachePlacer::CachePlacer(const Subject &S) : S(S) {
+  for (const Match &M : S.Attention.Found)
+    for (Role R : {Key, Val}) {
+      const Use &U = M.Operands[R];
+      if (!U.Product)
+        continue;
+      OperandRoles.emplace(U.Product->Syntax, U.Side, R);
+      for (const auto &Entry : walkToCache(U).Entries)
+        EntryRoles[Entry.first->Syntax].insert(R);
+    }
+}
+
+/// A use of the entry's values other than storing them and attending to them.
+const Value *CachePlacer::findOtherUse(const Value &Entry, Role R) const {
+  llvm::DenseSet<const Value *> Holding = {&Entry};
+  for (const Value &V : llvm::drop_begin(S.G.Values, Entry.Id + 1))
+    for (auto [Side, Source] : llvm::enumerate(V.sources())) {
+      if (!Holding.contains(Source))
+        continue;
+      // Another method may do as it likes with the cache.
+      bool IsStored = Source->Kind == Op::Write || Source->Kind == Op::Concat;
+      bool IsOperand = V.Kind == Op::Product || V.Kind == Op::Attention;
+      if (isMove(V.Kind) || isGather(V.Kind))
+        Holding.insert(&V);
+      else if (IsOperand
+                   ? !OperandRoles.contains({V.Syntax, Side, R})
+                   : !IsStored && isTensor(V.Kind) && V.Kind < Op::External &&
+                         V.In->Path == Entry.In->Path)
+        return &V;
+    }
+  return nullptr;
+}
+
+std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
+                                                  Layout Axes, Role R,
+                                                  const Value *Owner) const {
+  const Frame *In = Entry->In;
+  const Node *Written = Entry->Syntax;
+  auto IsOwn = [&] {
+    auto Roles = EntryRoles.find(Written);
+    bool IsExpression =
+        Written->Kind != Node::Library || !lookupOp(Written->Name).InPlace;
+    return In->Object == Owner && Written->mayBeTensor() && IsExpression &&
+           (Roles == EntryRoles.end() || Roles->second.size() == 1);
+  };
+  // Out of a cache class or a helper, which k and v and all layers share.
+  const Value *Wrapped = Entry;
+  while (!IsOwn()) {
+    TracedArgument Traced =
+        In->Caller ? traceToArgument(*Entry, Axes, *In) : TracedArgument();
+    if (!Traced.Argument || !Traced.Axes)
+      return Doubt{"the new tokens are no single expression in the module",
+                   Entry};
+    Wrapped = Traced.Argument;
+    Written = Wrapped->Written[0];
+    Entry = Wrapped->input(0);
+    Axes = *Traced.Axes;
+    In = In->Caller;
+  }
+  std::optional<Wrap> W = wrapExpression(*In, *Written, Wrapped->When);
+  if (!W)
+    return Doubt{"the new tokens cannot be wrapped where they are written",
+                 Wrapped};
+  if (const Value *Other = findOtherUse(*Wrapped, R))
+    return Doubt{"the new tokens are also used for something else", Other};
+  W->Axes = Axes;
+  return *W;
+}
+
+std::variant<Wraps, Doubt> CachePlacer::place(const Use &U, Role R,
+                                              const Wrap &Product) const {
+  CacheWalk Walk = walkToCache(U);
+  if (Walk.Entries.empty())
+    return Doubt{Walk.Stop ? "it is computed, not read from a cache"
+                           : "no write to a cache leads to it",
+                 Walk.Stop};
+  Wraps All;
+  for (const auto &[Entry, Possible] : Walk.Entries) {
+    std::optional<Layout> Axes = summarize(Possible);
+    if (!Axes)
+      return Doubt{"its axes could not be followed back to the write", Entry};
+    std::variant<Wrap, Doubt> One =
+        placeEntry(Entry, *Axes, R, Product.In->Object);
+    if (const auto *Problem = std::get_if<Doubt>(&One))
+      return *Problem;
+    Wrap &W = std::get<Wrap>(One);
+    W.When = Product.When;
+    W.Role = Product.Role;
+    W.Needs = Product.Needs;
+    W.Needs.Argument = AtCache;
+    if (llvm::none_of(All, [&](const Wrap &Other) {
+          return Other.position() == W.position();
+        }))
+      All.push_back(std::move(W));
+  }
+  return All;
+}
+
+std::optional<Member> addedMember(const Subject &S, const Wrap &W) {
+  const Class *Here = S.All.classOf(*W.In->Code);
+  if (!Here || !W.IsPresent)
+    return std::nullopt;
+  std::vector<const Class *> Scopes = S.All.bases(*Here);
+  Scopes.push_back(Here);
+  for (const Class *C : Scopes)
+    for (const Member &M : findAddedMembers(S.All, *C))
+      if (M.Name == W.Name)
+        return M;
+  return std::nullopt;
+}
+
+Finding changed(const Wrap &W, const char *Was) {
+  return {FindingKind::KvAtChanged, W.In->place(*W.Call),
+          fmt::format("this code was rewritten with --kv-at={}", Was)};
+}
+
+/// A place that the user can see; joins and parameters have none.
+void addNote(Finding &F, const Value *At, std::string Message) {
+  if (At && At->Syntax->Offset != 0)
+    F.Notes.push_back({At->place(), std::move(Message)});
+}
+
+void placeSite(const Subject &S, const CachePlacer &Places, Proposal &P) {
+  Wraps Operands = {P.Operands[Query]};
+  std::optional<Finding> Remark;
+  for (Role R : {Key, Val}) {
+    Wrap Product = P.Operands[R];
+    const Use &U = P.Attention->Operands[R];
+    std::optional<Member> Added = addedMember(S, Product);
+    bool WasAtCache = Added && Added->Argument == AtCache;
+    if (WasAtCache)
+      Product.Needs = *Added;
+    std::variant<Wraps, Doubt> Placed = Places.place(U, R, Product);
+    const Wraps *AtWrite = std::get_if<Wraps>(&Placed);
+
+    if (S.Options.KvAtCache && AtWrite && !Product.IsPresent) {
+      llvm::append_range(Operands, *AtWrite);
+      continue;
+    }
+    Operands.push_back(Product);
+    if (S.Options.KvAtCache ? Added && !WasAtCache && AtWrite : WasAtCache)
+      P.Findings.push_back(changed(Product, WasAtCache ? "cache" : "product"));
+    if (Product.IsPresent || Remark)
+      continue;
+    if (S.Options.KvAtCache) {
+      const Doubt &Problem = std::get<Doubt>(Placed);
+      Remark = {FindingKind::KvAtProduct, U.Product->place(),
+                fmt::format("{} is wrapped at the product: {}", roleName(R),
+                            Problem.Why)};
+      addNote(*Remark, Problem.At, "the walk upstream ends here");
+    } else if (AtWrite) {
+      Remark = {
+          FindingKind::KvCache, U.Product->place(),
+          fmt::format("{} comes from a cache, so its whole history is rounded "
+                      "again at every step",
+                      roleName(R))};
+      Remark->Notes = {{AtWrite->front().In->place(*AtWrite->front().Call),
+                        "new tokens enter it here"}};
+    }
+  }
+  if (Remark)
+    P.Findings.push_back(*Remark);
+  P.Operands = std::move(Operands);
+}
+
+} // namespace
+
+void placeKeysAndValues(Subject &S) {
+  CachePlacer Places(S);
+  for (Proposal &P : S.Sites)
+    if (P.Attention && !P.Operands.empty())
+      placeSite(S, Places, P);
+}
+
+} // namespace attnquant

@@ -1,0 +1,107 @@
+// RUN: %rewrite %s --kv-at=cache
+#include <torch/torch.h>
+using torch::Tensor;
+using torch::nn::Module;
+
+using namespace torch::indexing;
+using at::scaled_dot_product_attention;
+
+Tensor rotate(const Tensor& x) { return x * x.cos(); }
+Tensor repeat(const Tensor& x) { return x.unsqueeze(2).expand({1, 2, 4, 9, 8}).reshape({1, 8, 9, 8}); }
+
+struct Concatenated : Module {
+  Tensor keys, values;
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    keys = keys.defined() ? torch::cat({keys, k}, 2) : k;
+    // CHECK: torch::cat({keys, k_bmm_quantizer(k)}, 2) : k_bmm_quantizer(k);
+    values = torch::cat({values, v}, -2);
+    // CHECK: torch::cat({values, v_bmm_quantizer(v)}, -2);
+    return q.matmul(repeat(keys).mT()).softmax(-1).matmul(values.repeat_interleave(4, 1));
+    // CHECK: q_bmm_quantizer(q).matmul(repeat(keys).mT()).softmax(-1).matmul(values.
+  }
+  // CHECK: q_bmm_quantizer{*this, "q_bmm_quantizer"};
+  // CHECK-NEXT: k_bmm_quantizer{*this, "k_bmm_quantizer", attnquant::Placement::kCache};
+};
+
+// The first step has no past, so the wrap goes where k is made.
+struct PastFromCaller : Module {
+  torch::nn::Linear project{8, 8};
+  std::tuple<Tensor, Tensor, Tensor> forward(Tensor x, std::optional<std::pair<Tensor, Tensor>> past) {
+    auto k = rotate(project(x));
+    // CHECK: auto k = k_bmm_quantizer(rotate(project(x)));
+    auto v = project(x).view({1, 2, -1, 8});
+    // CHECK: auto v = v_bmm_quantizer(project(x).view({1, 2, -1, 8}));
+    if (past) {
+      k = torch::cat({past->first, k}, 2);
+      v = torch::cat({past->second, v}, 2);
+    }
+    return {scaled_dot_product_attention(rotate(x), k, v), k, v};
+    // CHECK: (q_bmm_quantizer(rotate(x)), k, v)
+  }
+};
+
+struct Cache {
+  Tensor k_ = torch::empty({1, 2, 4096, 8}), v_ = torch::empty({1, 2, 4096, 8});
+  void put(const Tensor& k, const Tensor& v, int64_t at) {
+    k_.slice(2, at, at + k.size(2)).copy_(k);
+    v_.index_put_({Slice(), Slice(), Slice(at, at + v.size(2))}, v);
+  }
+  Tensor keys() const { return k_; }
+};
+struct InCacheClass : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v, Cache& cache, int64_t at) {
+    cache.put(rotate(k), v, at);
+    // CHECK: cache.put(k_bmm_quantizer(rotate(k)), v_bmm_quantizer(v), at);
+    return scaled_dot_product_attention(q, cache.keys().slice(2, 0, at + 1), cache.v_.narrow(2, 0, at + 1));
+    // CHECK: (q_bmm_quantizer(q), cache.keys()
+  }
+};
+
+// One method writes, another reads, and the cache has tokens before heads.
+struct TokenMajor : Module {
+  Tensor keys, values;
+  void write(Tensor k, Tensor v, Tensor rows) {
+    keys.index_copy_(1, rows, k);
+    // CHECK: keys.index_copy_(1, rows, k_bmm_quantizer(k, "bthd"));
+    values.select(1, 3) = v;
+    // CHECK: values.select(1, 3) = v_bmm_quantizer(v, "bhd");
+  }
+  Tensor forward(Tensor q) { return scaled_dot_product_attention(q, keys.permute({0, 2, 1, 3}), values.permute({0, 2, 1, 3})); }
+  // CHECK: (q_bmm_quantizer(q), keys.permute
+};
+
+struct RotatedAfterwards : Module {
+  Tensor keys;
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    keys = torch::cat({keys, k}, 2);
+    return scaled_dot_product_attention(q, rotate(keys), v);
+    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(rotate(keys)), v_bmm_quantizer(v));
+    // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product: it is computed{{.*}} [kv-at-product]
+  }
+};
+
+struct JoinsChannels : Module {
+  Tensor forward(Tensor q, Tensor a, Tensor b) { return scaled_dot_product_attention(q, torch::cat({a, b}, -1), a); }
+  // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(torch::cat({a, b}, -1)), v_bmm_quantizer(a));
+  // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product: no write to a cache{{.*}} [kv-at-product]
+};
+
+struct KeysAreValues : Module {
+  Tensor latent;
+  Tensor forward(Tensor q, Tensor x) {
+    latent = torch::cat({latent, x}, 2);
+    return scaled_dot_product_attention(q, latent, latent);
+    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(latent), v_bmm_quantizer(latent));
+    // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product{{.*}} [kv-at-product]
+  }
+};
+
+// Changing the placement of rewritten code is an error, either way.
+// RUN: cd %t && not %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=BACK
+// BACK: error: this code was rewritten with --kv-at=cache [kv-at-changed]
+// BACK-NEXT: note: run with --revert first
+// RUN: %attnquant --root=. --revert -i kv-cache.cpp -- %flags
+// RUN: %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=MENTION
+// MENTION-COUNT-4: remark: k comes from a cache{{.*}} [kv-cache]
+// RUN: not %attnquant --root=. --kv-at=cache -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=FORTH
+// FORTH: error: this code was rewritten with --kv-at=product [kv-at-changed]
