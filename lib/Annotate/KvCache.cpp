@@ -28,7 +28,9 @@ public:
 private:
   std::variant<Wrap, Doubt> placeEntry(const Value *Entry, Layout Axes, Role R,
                                        const Value *Owner) const;
-  const Value *findOtherUse(const Value &Entry, Role R) const;
+  std::optional<Wrap> placeBeforeBranch(const CacheEntry &Entry, Role R,
+                                        const Value *Owner) const;
+  const Value *findOtherUse(const Value &Entry, Role R, unsigned FirstId) const;
 
   const Subject &S;
   /// The role of each operand of each product that belongs to a match.
@@ -45,14 +47,15 @@ CachePlacer::CachePlacer(const Subject &S) : S(S) {
         continue;
       OperandRoles.emplace(U.Product->Syntax, U.Side, R);
       for (const auto &Entry : walkToCache(U).Entries)
-        EntryRoles[Entry.first->Syntax].insert(R);
+        EntryRoles[Entry.Tokens->Syntax].insert(R);
     }
 }
 
 /// A use of the entry's values other than storing them and attending to them.
-const Value *CachePlacer::findOtherUse(const Value &Entry, Role R) const {
+const Value *CachePlacer::findOtherUse(const Value &Entry, Role R,
+                                       unsigned FirstId) const {
   llvm::DenseSet<const Value *> Holding = {&Entry};
-  for (const Value &V : llvm::drop_begin(S.G.Values, Entry.Id + 1))
+  for (const Value &V : llvm::drop_begin(S.G.Values, FirstId))
     for (auto [Side, Source] : llvm::enumerate(V.sources())) {
       if (!Holding.contains(Source))
         continue;
@@ -100,28 +103,75 @@ std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
   if (!W)
     return Doubt{"the new tokens cannot be wrapped where they are written",
                  Wrapped};
-  if (const Value *Other = findOtherUse(*Wrapped, R))
+  if (const Value *Other = findOtherUse(*Wrapped, R, Wrapped->Id))
     return Doubt{"the new tokens are also used for something else", Other};
   W->Axes = Axes;
   return *W;
 }
 
+bool assigns(const Node &N, const Node &Variable) {
+  return (N.Kind == Node::Assign && N.Children[0].Kind == Node::Variable &&
+          N.Children[0].Number == Variable.Number) ||
+         llvm::any_of(N.Children, [&](const Node &Child) {
+           return assigns(Child, Variable);
+         });
+}
+
+/// In `if (past) k = cat({past, k});`, a k that is a parameter or part of a
+/// tuple has no expression on the other path. It gets a statement before the
+/// `if`.
+std::optional<Wrap> CachePlacer::placeBeforeBranch(const CacheEntry &Entry,
+                                                   Role R,
+                                                   const Value *Owner) const {
+  if (Entry.Joins.size() != 1 || Entry.Covered.size() != 1)
+    return std::nullopt;
+  const Value &Join = *Entry.Joins.front(), &Read = *Entry.Covered.front();
+  const Node &Branch = *Join.Syntax, &Variable = *Read.Syntax;
+  if (Branch.Kind != Node::If || Branch.Offset == 0 ||
+      Variable.Kind != Node::Variable || Read.input(0) != Entry.Tokens ||
+      Read.In != Join.In || Join.In->Object != Owner ||
+      Variable.Offset < Branch.Offset || Read.Id > Join.Id ||
+      !assigns(Branch, Variable))
+    return std::nullopt;
+  llvm::ArrayRef<Token> Before =
+      Join.In->Code->File->tokens({0, Branch.Offset});
+  while (Before.back().Kind == Token::Comment)
+    Before = Before.drop_back();
+  std::optional<Wrap> W = wrapExpression(*Join.In, Variable, Join.When);
+  if (!W || Branch.mayBeTensor() || !endsStatement(Before.back()) ||
+      findOtherUse(*Entry.Tokens, R, Read.Id))
+    return std::nullopt;
+  W->StatementAt = Branch.Offset;
+  return W;
+}
+
 std::variant<Wraps, Doubt> CachePlacer::place(const Use &U, Role R,
                                               const Wrap &Product) const {
   CacheWalk Walk = walkToCache(U);
+  if (Walk.Stop && Walk.Entries.empty() && Walk.Stop->Kind == Op::External)
+    return Doubt{"it comes from '" + Walk.Stop->Syntax->Name +
+                     "', whose definition is not in this run",
+                 Walk.Stop};
   if (Walk.Entries.empty())
     return Doubt{Walk.Stop ? "it is computed, not read from a cache"
                            : "no write to a cache leads to it",
                  Walk.Stop};
   Wraps All;
-  for (const auto &[Entry, Possible] : Walk.Entries) {
-    std::optional<Layout> Axes = summarize(Possible);
+  for (const CacheEntry &Entry : Walk.Entries) {
+    std::optional<Layout> Axes = summarize(Entry.Possible);
     if (!Axes)
-      return Doubt{"its axes could not be followed back to the write", Entry};
+      return Doubt{"its axes could not be followed back to the write",
+                   Entry.Tokens};
     std::variant<Wrap, Doubt> One =
-        placeEntry(Entry, *Axes, R, Product.In->Object);
-    if (const auto *Problem = std::get_if<Doubt>(&One))
-      return *Problem;
+        placeEntry(Entry.Tokens, *Axes, R, Product.In->Object);
+    if (const auto *Problem = std::get_if<Doubt>(&One)) {
+      std::optional<Wrap> Statement =
+          placeBeforeBranch(Entry, R, Product.In->Object);
+      if (!Statement)
+        return *Problem;
+      Statement->Axes = *Axes;
+      One = *Statement;
+    }
     Wrap &W = std::get<Wrap>(One);
     W.When = Product.When;
     W.Role = Product.Role;

@@ -3,7 +3,7 @@
 #include "Match/Upstream.h"
 
 #include "llvm/ADT/DenseSet.h"
-#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace attnquant {
 namespace {
@@ -119,7 +119,8 @@ CacheWalk Walker::finish() {
   CacheWalk Result;
   if (Upstream.size() >= MaxValues)
     return Result;
-  llvm::SetVector<const Value *> Reached, Entries;
+  llvm::DenseSet<const Value *> Reached;
+  llvm::MapVector<const Value *, CacheEntry> Entries;
   if (Cached.contains(Upstream.begin()->first))
     Reached.insert(Upstream.begin()->first);
   for (const Value *V : llvm::make_first_range(Upstream)) {
@@ -132,23 +133,23 @@ CacheWalk Walker::finish() {
       if (Cached.contains(Source)) {
         Reached.insert(Source);
       } else if (isGather(V->Kind) && !isPast(*V, Index)) {
-        Entries.insert(Source);
-        if (!Result.Write ||
-            (Result.Write->Kind == Op::Phi && V->Kind != Op::Phi))
-          Result.Write = V;
+        Entries.insert({Source, {Source, Upstream.at(Source)}})
+            .first->second.Joins.push_back(V);
       }
     }
   }
 
-  // What is made from an entry has passed its quantizer.
-  for (const Value *Entry : Entries) {
-    const Value *At = Entry;
-    bool IsCovered = false;
-    while (isMove(At->Kind) && !IsCovered)
-      IsCovered = Entries.contains(At = At->input(0));
-    if (!IsCovered)
-      Result.Entries.emplace_back(Entry, Upstream.at(Entry));
-  }
+  llvm::DenseSet<const Value *> Covered;
+  for (const Value *Tokens : llvm::make_first_range(Entries))
+    for (const Value *At = Tokens; isMove(At->Kind);)
+      if (auto Source = Entries.find(At = At->input(0));
+          Source != Entries.end()) {
+        Source->second.Covered.push_back(Tokens);
+        Covered.insert(Tokens);
+      }
+  for (auto &[Tokens, Entry] : Entries)
+    if (!Covered.contains(Tokens))
+      Result.Entries.push_back(std::move(Entry));
   return Result;
 }
 

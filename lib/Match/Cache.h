@@ -8,14 +8,22 @@
 
 namespace attnquant {
 
+/// New tokens, as they join the past.
+struct CacheEntry {
+  const Value *Tokens;
+  /// The axes that they may have; none if those were lost on the way.
+  std::set<Axes> Possible;
+  /// The operations that take them in.
+  std::vector<const Value *> Joins = {};
+  /// What is made from them and enters too, so needs no quantizer of its own.
+  std::vector<const Value *> Covered = {};
+};
+
 struct CacheWalk {
-  /// Null if only moves lead back from the operand to no cache.
-  const Value *Write = nullptr;
   /// Without a cache: the operation that the walk stopped at.
   const Value *Stop = nullptr;
-  /// Every new token passes one of these, and no past token does. Each has the
-  /// axes that it may have; none if they were lost on the way.
-  std::vector<std::pair<const Value *, std::set<Axes>>> Entries;
+  /// Every new token passes one of these, and no past token does.
+  std::vector<CacheEntry> Entries;
 };
 
 CacheWalk walkToCache(const Use &Operand);

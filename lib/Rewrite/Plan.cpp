@@ -42,9 +42,16 @@ static void addWrap(const Index &All, const Class &Owner, const Wrap &W,
   const Class *Here = All.classOf(*W.In->Code);
   bool NeedsThis = Here && Here != &Owner && Here->IsTemplate;
   std::string Layout = W.Axes.argument();
-  Out.surround(File, W.Bytes, W.IsResult,
-               (NeedsThis ? "this->" : "") + W.Name + W.Method + "(",
-               Layout.empty() ? ")" : ", \"" + Layout + "\")");
+  std::string Open = (NeedsThis ? "this->" : "") + W.Name + W.Method + "(";
+  std::string Close = Layout.empty() ? ")" : ", \"" + Layout + "\")";
+  if (W.StatementAt)
+    Out.insertItems(
+        File, *W.StatementAt,
+        Edits::Item{File.indentation(*W.StatementAt).str(),
+                    fmt::format("{0} = {1}{0}{2};", File.text(W.Bytes).str(),
+                                Open, Close)});
+  else
+    Out.surround(File, W.Bytes, W.IsResult, Open, Close);
   for (unsigned Bracket : W.Captures) {
     bool IsEmpty =
         File.tokens({W.In->Code->Bytes.Begin, Bracket}).back().Text == "[";

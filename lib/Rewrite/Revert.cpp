@@ -101,8 +101,17 @@ bool ClassReverter::removeCall(const SourceFile &File, const Token &Name,
     if (Depth > 0 || T->Bytes.End < Opening.End)
       continue;
     bool HasLayout = T[-1].Kind == Token::String && T[-2].Text == ",";
-    Removals.remove(File, {Begin, Opening.End});
-    Removals.remove(File, {T[HasLayout ? -2 : 0].Bytes.Begin, T->Bytes.End});
+    const Token *Closing = HasLayout ? T - 2 : T;
+    // `k = k_bmm_quantizer(k);` was inserted whole.
+    ArrayRef<Token> Lead = File.tokens({0, Begin}).take_back(3);
+    if (Closing == &Name + 3 && T[1].Text == ";" && Lead[2].Text == "=" &&
+        Lead[1].Text == Closing[-1].Text &&
+        (Lead[1].StartsLine || endsStatement(Lead[0]))) {
+      Removals.removeItem(File, {Lead[1].Bytes.Begin, T[1].Bytes.End});
+    } else {
+      Removals.remove(File, {Begin, Opening.End});
+      Removals.remove(File, {Closing->Bytes.Begin, T->Bytes.End});
+    }
     Called.insert(Name.Text.str());
     return true;
   }

@@ -25,6 +25,10 @@ bool isQuantizerType(const Token &T) {
   return T.Text == "TensorQuantizer" || T.Text == "LayerQuantizers";
 }
 
+bool endsStatement(const Token &T) {
+  return llvm::is_contained({";", "{", "}"}, T.Text);
+}
+
 Range matchTokens(const SourceFile &File, const Token &First, StringRef Text) {
   for (const Token *T = &First; T != File.tokens().end(); ++T) {
     if (!Text.consume_front(T->Text))

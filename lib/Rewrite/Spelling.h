@@ -22,6 +22,8 @@ std::string prefixed(unsigned Set, llvm::StringRef Name);
 std::string memberDeclaration(const Member &M);
 std::string attachStatement(const Member &M);
 bool isQuantizerType(const Token &T);
+/// Whether a statement can be put after T without changing another.
+bool endsStatement(const Token &T);
 
 /// The bytes of the tokens that spell Text from First on, however they are
 /// spaced; empty if they spell something else.

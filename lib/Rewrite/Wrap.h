@@ -34,6 +34,9 @@ struct Wrap {
   /// It wraps what a call returns, so it goes inside a wrap of the same text
   /// as an operand.
   bool IsResult = false;
+  /// If set, Bytes is a variable, and `x = quantizer(x);` goes before this
+  /// offset.
+  std::optional<unsigned> StatementAt = {};
   /// The source has this call already; Name is then its quantizer.
   bool IsPresent = false;
   /// Capture lists that need `this`, as the offsets of their brackets.

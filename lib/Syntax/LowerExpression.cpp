@@ -58,7 +58,8 @@ Node Lowering::lowerName(const ValueDecl &D) {
   const auto *Variable = dyn_cast<VarDecl>(&D);
   if (isa<BindingDecl>(D) || (Variable && Variable->isLocalVarDeclOrParm()) ||
       Variables.contains(&D))
-    return numbered(make(Node::Variable), variable(D));
+    return named(numbered(make(Node::Variable), variable(D)),
+                 D.getNameAsString());
   // A named equation or permutation.
   if (Variable && Variable->getAnyInitializer() &&
       (Variable->getType().isConstQualified() ||

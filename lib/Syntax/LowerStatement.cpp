@@ -155,6 +155,9 @@ Node Lowering::lowerStatement(const Stmt &S) {
     Node All = make(Node::Block, lower(If.getInit()));
     All.Children.push_back(lower(If.getConditionVariableDeclStmt()));
     Node Choice = make(Node::If, lower(If.getCond()));
+    if (!If.getInit() && !If.getConditionVariable())
+      Choice.Offset =
+          Where.exactOffset(If.getIfLoc(), *Result.File).value_or(0);
     Choice.Children.push_back(statement(If.getThen()));
     Choice.Children.push_back(statement(If.getElse()));
     All.Children.push_back(std::move(Choice));

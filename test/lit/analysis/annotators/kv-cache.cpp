@@ -40,6 +40,26 @@ struct PastFromCaller : Module {
   }
 };
 
+// Here k and v have no expression of their own on the first step.
+std::pair<Tensor, Tensor> rotate_both(Tensor q, Tensor k) { return {rotate(q), rotate(k)}; }
+struct FromTuple : Module {
+  Tensor keys, values;
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    std::tie(q, k) = rotate_both(q, k);
+    // CHECK: {{^    }}k = k_bmm_quantizer(k);
+    // CHECK-NEXT: {{^    }}v = v_bmm_quantizer(v);
+    // CHECK-NEXT: if (keys.defined()) {
+    if (keys.defined()) {
+      k = torch::cat({keys, k}, 2);
+      v = torch::cat({values, v}, 2);
+    }
+    keys = k;
+    values = v;
+    return scaled_dot_product_attention(q, k, v);
+    // CHECK: (q_bmm_quantizer(q), k, v);
+  }
+};
+
 struct Cache {
   Tensor k_ = torch::empty({1, 2, 4096, 8}), v_ = torch::empty({1, 2, 4096, 8});
   void put(const Tensor& k, const Tensor& v, int64_t at) {
@@ -102,6 +122,6 @@ struct KeysAreValues : Module {
 // BACK-NEXT: note: run with --revert first
 // RUN: %attnquant --root=. --revert -i kv-cache.cpp -- %flags
 // RUN: %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=MENTION
-// MENTION-COUNT-4: remark: k comes from a cache{{.*}} [kv-cache]
+// MENTION-COUNT-5: remark: k comes from a cache{{.*}} [kv-cache]
 // RUN: not %attnquant --root=. --kv-at=cache -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=FORTH
 // FORTH: error: this code was rewritten with --kv-at=product [kv-at-changed]

@@ -2,6 +2,8 @@
 
 namespace at {
 
+class IntArrayRef {};
+
 // Holds no numbers, only how many quantizers its inputs have passed.
 class Tensor {
  public:
