@@ -1,22 +1,10 @@
 """GPT-2 in NumPy and float64: the oracle for the example's C++ model and its quantizers."""
 
-import json
-
 import numpy as np
-from safetensors.numpy import load_file
+from reference import LanguageModel, log_softmax
 
 
-def log_softmax(x):
-    x = x - x.max(-1, keepdims=True)
-    return x - np.log(np.exp(x).sum(-1, keepdims=True))
-
-
-class Reference:
-    def __init__(self, folder):
-        self.config = json.loads((folder / "config.json").read_text())
-        weights = load_file(folder / "model.safetensors")
-        self.weights = {name: values.astype(np.float64) for name, values in weights.items()}
-
+class Reference(LanguageModel):
     def linear(self, name, x):
         return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
@@ -44,22 +32,3 @@ class Reference:
             h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
             x = x + self.linear(f"{block}.mlp.c_proj", h)
         return self.norm("ln_f", x) @ self.weights["wte.weight"].T
-
-    def perplexity(self, windows):
-        losses = [-log_softmax(self.logits(w))[np.arange(len(w) - 1), w[1:]] for w in windows]
-        return np.exp(np.concatenate(losses).mean())
-
-    def logit_error(self, windows, quantizer):
-        errors = [self.logits(w, quantizer) - self.logits(w) for w in windows]
-        return np.sqrt((np.concatenate(errors) ** 2).mean())
-
-    def amax(self, windows):
-        largest = {}
-
-        def observe(name, x):
-            largest[name] = max(largest.get(name, 0), np.abs(x).max())
-            return x
-
-        for window in windows:
-            self.logits(window, observe)
-        return largest

@@ -1,59 +1,33 @@
 """Builds and runs the GPT-2 demo on its small random model, with the hub switched off."""
 
 import json
-import os
-import shutil
 import socketserver
 import subprocess
-import sys
-import tempfile
 import threading
 import unittest
-from pathlib import Path
 
 import numpy as np
+from demo_case import BUILD_DIR, EXAMPLES, DemoCase, read_json, read_scores
 from gpt2_reference import Reference
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
-BUILD_DIR = Path(os.environ["ATTNQUANT_BUILD_DIR"])
 TEXT = (EXAMPLES / "common" / "text.txt").read_text()
-
-
-def read_json(path):
-    return json.loads(path.read_text())
 
 
 def example_files():
     return {path: path.read_bytes() for path in EXAMPLES.rglob("*") if path.is_file()}
 
 
-class DemoTest(unittest.TestCase):
+class DemoTest(DemoCase):
+    example = "gpt2"
+
     @classmethod
     def setUpClass(cls):
-        cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory(suffix=" a space")))
         cls.files_before = example_files()
-        cls.output = cls.scratch / "offline"
-        cls.offline = cls.demo("--output", cls.output, "--score-tokens", "300")
-        assert cls.offline.returncode == 0, cls.offline.stdout + cls.offline.stderr
-        cls.model = cls.output / "random-model"
+        cls.run_offline("--score-tokens", "300")
         cls.reference = Reference(cls.model)
-        cls.job = read_json(cls.output / "job.json")
-        cls.scores = {s["label"]: s for s in read_json(cls.output / "quantized.json")["scores"]}
-
-    @classmethod
-    def demo(cls, *options, **variables):
-        hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(cls.scratch / "hub")}
-        return subprocess.run(
-            [sys.executable, EXAMPLES / "gpt2" / "demo.py", "--build-dir", BUILD_DIR, *options],
-            env=os.environ | hub | variables,
-            capture_output=True,
-            text=True,
-        )
-
-    def copy_of_model(self):
-        return Path(shutil.copytree(self.model, self.scratch / self.id(), dirs_exist_ok=True))
+        cls.scores = read_scores(cls.output / "quantized.json")
 
     def test_model_never_mentions_attnquant(self):
         for name in ("config.h", "model.h", "model.cpp"):

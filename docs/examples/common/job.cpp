@@ -31,6 +31,11 @@ Job parse_job(const nlohmann::json& json) {
         {recipe.at("label"), recipe.at("file").get<std::string>()});
   }
   job.timing_rounds = json.at("timing_rounds");
+  if (const auto& prompt = json.at("prompt"); !prompt.is_null()) {
+    prompt.at("tokens").get_to(job.prompt.tokens);
+    prompt.at("new_tokens").get_to(job.prompt.new_tokens);
+    prompt.at("stop_tokens").get_to(job.prompt.stop_tokens);
+  }
   return job;
 }
 

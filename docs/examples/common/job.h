@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,17 @@ struct Job {
     std::filesystem::path file;
   };
 
+  /// For an example that generates text.
+  struct Prompt {
+    std::vector<int64_t> tokens;
+    int64_t new_tokens = 0;
+    std::set<int64_t> stop_tokens;
+  };
+
+  std::filesystem::path state_file(const std::string& label) const {
+    return folder / (label + ".safetensors");
+  }
+
   /// Holds job.json, and receives the results.
   std::filesystem::path folder;
   std::filesystem::path model;
@@ -25,6 +37,7 @@ struct Job {
   std::vector<at::Tensor> scoring;
   std::vector<Recipe> recipes;
   int timing_rounds = 0;
+  Prompt prompt;
 };
 
 /// The `main` of a program whose one argument is a job's folder. Calls `run`

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from . import ExampleError
 
@@ -21,12 +21,20 @@ class Recipe:
 
 
 @dataclass
+class Prompt:
+    tokens: list[int]
+    new_tokens: int
+    stop_tokens: list[int]
+
+
+@dataclass
 class Job:
     model: str
     calibration: list[list[int]]
     scoring: list[list[int]]
     recipes: list[Recipe]
     timing_rounds: int
+    prompt: Prompt | None = None
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps({"version": 1, **asdict(self)}))
@@ -62,7 +70,18 @@ def read_text(path: Path) -> str:
         raise ExampleError(f"{path} is not UTF-8: {error}") from error
 
 
-def tokenize(text: str, model: Path) -> list[int]:
+def write_byte_tokenizer(model: Path) -> int:
+    """Writes a tokenizer for which each byte is a token, and returns the vocabulary's size."""
+    vocabulary = {byte: i for i, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    model.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(model / "tokenizer.json"))
+    return len(vocabulary)
+
+
+def load_tokenizer(model: Path) -> Tokenizer:
     path = model / "tokenizer.json"
     try:
         tokenizer = Tokenizer.from_file(str(path))
@@ -70,7 +89,11 @@ def tokenize(text: str, model: Path) -> list[int]:
         raise ExampleError(f"{path}: {error}") from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    return list(tokenizer.encode(text, add_special_tokens=False).ids)
+    return tokenizer
+
+
+def tokenize(text: str, model: Path) -> list[int]:
+    return list(load_tokenizer(model).encode(text, add_special_tokens=False).ids)
 
 
 def windows(tokens: list[int], context: int) -> list[list[int]]:

@@ -52,11 +52,13 @@ class Project:
             quiet=True,
         )
 
-    def show_diff(self, file: str) -> None:
-        run(self.prefix / "bin" / "attnquant", "-p", self.build_dir, file, cwd=self.source)
+    def show_diff(self, file: str, *options: str) -> None:
+        tool = self.prefix / "bin" / "attnquant"
+        run(tool, "-p", self.build_dir, *options, file, cwd=self.source)
 
-    def build(self) -> None:
-        run("cmake", "--build", self.build_dir, "--parallel", str(os.cpu_count() or 1))
+    def build(self, *targets: str) -> None:
+        jobs = str(os.cpu_count() or 1)
+        run("cmake", "--build", self.build_dir, "--parallel", jobs, "--target", "all", *targets)
 
     def run(self, program: str, job_folder: Path) -> None:
         run(self.build_dir / program, job_folder)

@@ -17,12 +17,6 @@ struct Totals {
   std::vector<size_t> hashes;
 };
 
-size_t hash_bytes(const at::Tensor& tensor) {
-  const auto dense = tensor.contiguous();
-  return std::hash<std::string_view>()(
-      {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
-}
-
 /// Summed over every token of the window but the first, which has no context.
 double log_loss(const at::Tensor& logits, const at::Tensor& window) {
   const auto losses = at::cross_entropy_loss(
@@ -38,6 +32,12 @@ void report_progress(const std::string& task, size_t done, size_t total) {
 }
 
 } // namespace
+
+size_t hash_bytes(const at::Tensor& tensor) {
+  const auto dense = tensor.contiguous();
+  return std::hash<std::string_view>()(
+      {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
+}
 
 void for_each_window(
     const std::string& task,

@@ -15,6 +15,8 @@ struct Candidate {
   std::function<at::Tensor(const at::Tensor&)> forward;
 };
 
+size_t hash_bytes(const at::Tensor& tensor);
+
 /// Calls `visit` on each window, and reports progress on stderr.
 void for_each_window(
     const std::string& task,

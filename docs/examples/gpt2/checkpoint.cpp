@@ -8,19 +8,13 @@ namespace gpt2 {
 namespace {
 
 Config parse_config(const nlohmann::json& json) {
-  // transformers has variants of GPT-2 that the model here would get wrong.
-  const nlohmann::json implemented = {
-      {"model_type", "gpt2"},
-      {"activation_function", "gelu_new"},
-      {"scale_attn_weights", true},
-      {"scale_attn_by_inverse_layer_idx", false},
-      {"tie_word_embeddings", true}};
-  for (const auto& [key, value] : implemented.items()) {
-    TORCH_CHECK(
-        json.value(key, value) == value,
-        key + " is " + json.at(key).dump() + "; the example implements ",
-        value.dump());
-  }
+  examples::check_variant(
+      json,
+      {{"model_type", "gpt2"},
+       {"activation_function", "gelu_new"},
+       {"scale_attn_weights", true},
+       {"scale_attn_by_inverse_layer_idx", false},
+       {"tie_word_embeddings", true}});
 
   Config config;
   config.vocab_size = json.at("vocab_size");

@@ -2,15 +2,12 @@
 
 #include <filesystem>
 
-#include "common/weights.h"
+#include "common/checkpoint.h"
 #include "config.h"
 
 namespace gpt2 {
 
-struct Checkpoint {
-  Config config;
-  examples::Weights weights;
-};
+using Checkpoint = examples::Checkpoint<Config>;
 
 /// Reads config.json and model.safetensors from a Hugging Face model folder.
 Checkpoint read_checkpoint(const std::filesystem::path& folder);

@@ -8,9 +8,7 @@
 
 static void run(const examples::Job& job) {
   const auto checkpoint = gpt2::read_checkpoint(job.model);
-  gpt2::LanguageModel model(checkpoint.config);
-  examples::share_weights(*model, checkpoint.weights);
-  model->eval();
+  const auto model = examples::make_model<gpt2::LanguageModel>(checkpoint);
 
   examples::write_json(
       job.folder / "original.json",

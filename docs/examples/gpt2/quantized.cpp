@@ -11,24 +11,17 @@
 #include "common/scoring.h"
 #include "model.h"
 
-static gpt2::LanguageModel make_model(const gpt2::Checkpoint& checkpoint) {
-  gpt2::LanguageModel model(checkpoint.config);
-  examples::share_weights(*model, checkpoint.weights);
-  model->eval();
-  return model;
-}
-
 static void run(const examples::Job& job) {
   const auto checkpoint = gpt2::read_checkpoint(job.model);
 
   // Without a recipe the quantizers are off.
   std::vector<examples::Candidate> candidates = {
-      {"float", make_model(checkpoint)}};
+      {"float", examples::make_model<gpt2::LanguageModel>(checkpoint)}};
 
   for (const auto& [label, file] : job.recipes) {
     const auto recipe = file.empty() ? attnquant::Recipe::preset(label)
                                      : attnquant::Recipe::load(file);
-    auto model = make_model(checkpoint);
+    auto model = examples::make_model<gpt2::LanguageModel>(checkpoint);
     // Calibration needs q, k and v, but no logits.
     const auto observe = [&](const torch::Tensor& window) {
       model->transformer(window);
@@ -38,7 +31,7 @@ static void run(const examples::Job& job) {
           "calibrating " + label, job.calibration, observe);
     });
     std::cout << attnquant::summary(*model) << std::endl;
-    attnquant::save_state(*model, job.folder / (label + ".safetensors"));
+    attnquant::save_state(*model, job.state_file(label));
     candidates.push_back({label, model});
   }
 

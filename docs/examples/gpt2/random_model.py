@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+from common.job import write_byte_tokenizer
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 WIDTH = 64
 LAYERS = 2
@@ -13,17 +13,11 @@ POSITIONS = 128
 
 
 def write_random_model(folder: Path) -> Path:
-    """Writes the files of a Hugging Face model folder. Each byte of text is a token."""
-    folder.mkdir(parents=True, exist_ok=True)
-
-    vocabulary = {byte: i for i, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[]))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.save(str(folder / "tokenizer.json"))
-
+    """Writes the files of a Hugging Face model folder."""
+    vocab_size = write_byte_tokenizer(folder)
     config = {
         "model_type": "gpt2",
-        "vocab_size": len(vocabulary),
+        "vocab_size": vocab_size,
         "n_positions": POSITIONS,
         "n_embd": WIDTH,
         "n_head": 4,
@@ -43,7 +37,7 @@ def write_random_model(folder: Path) -> Path:
     layers = {f"h.{i}.{name}": shape for i in range(LAYERS) for name, shape in block.items()}
     random = np.random.default_rng(0)
     weights = {
-        "wte.weight": random.normal(0, 0.2, (len(vocabulary), WIDTH)),
+        "wte.weight": random.normal(0, 0.2, (vocab_size, WIDTH)),
         "wpe.weight": random.normal(0, 0.2, (POSITIONS, WIDTH)),
     }
     for name, shape in (layers | {"ln_f": (WIDTH,)}).items():

@@ -1,0 +1,54 @@
+"""Checks the float logits of a run of the demo against transformers, on the same tokens.
+
+Needs `pip install torch transformers`, which attnquant itself does not.
+"""
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+LOGIT_TOLERANCE = 1e-3
+PERPLEXITY_TOLERANCE = 1e-4
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the demo's --output folder")
+    folder = parser.parse_args().results
+    try:
+        job = json.loads((folder / "job.json").read_text())
+        [ours] = json.loads((folder / "original.json").read_text())["scores"]
+        logits = torch.from_numpy(np.fromfile(folder / "logits.f32", np.float32))
+    except OSError as error:
+        parser.error(f"{folder} holds no finished run of the demo: {error}")
+
+    torch.set_grad_enabled(False)
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32).eval()
+
+    # One pass without a cache, against our prefill and our steps through the cache.
+    prompt, answer = job["prompt"]["tokens"], ours["tokens"]
+    theirs = model(torch.tensor([prompt + answer[:-1]]), use_cache=False).logits[0]
+    worst = (logits.view_as(theirs) - theirs).abs().max().item()
+    print(
+        f"logits of {len(prompt)} prefilled and {len(answer) - 1} decoded tokens: "
+        f"off by at most {worst:.2e}; the largest is {theirs.abs().max().item():.1f}"
+    )
+    same_text = theirs[len(prompt) - 1 :].argmax(-1).tolist() == answer
+    print(f"the {len(answer)} greedy tokens are {'the same' if same_text else 'DIFFERENT'}")
+
+    windows = [torch.tensor([window]) for window in job["scoring"]]
+    losses = [model(window, labels=window).loss.item() for window in windows]
+    expected = math.exp(np.average(losses, weights=[window.size(1) - 1 for window in windows]))
+    difference = abs(ours["perplexity"] / expected - 1)
+    print(f"perplexity: {ours['perplexity']:.6f} against {expected:.6f}, off by {difference:.6%}")
+    return 0 if same_text and worst <= LOGIT_TOLERANCE and difference <= PERPLEXITY_TOLERANCE else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
