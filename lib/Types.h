@@ -1,7 +1,7 @@
 // The results of a run, as plain data: nothing here points into an AST.
 //
 //   AST -> Unit (Syntax/) -> Graph (Graph/) -> matches (Match/)
-//       -> Plan (Rewrite/) -> reports (Report/) and files (Driver/)
+//       -> wraps (Annotate/) -> Plan (Rewrite/) -> reports and files
 
 #ifndef ATTNQUANT_TYPES_H
 #define ATTNQUANT_TYPES_H

@@ -110,11 +110,26 @@ std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
 }
 
 bool assigns(const Node &N, const Node &Variable) {
-  return (N.Kind == Node::Assign && N.Children[0].Kind == Node::Variable &&
-          N.Children[0].Number == Variable.Number) ||
-         llvm::any_of(N.Children, [&](const Node &Child) {
-           return assigns(Child, Variable);
-         });
+  auto IsIt = [&](const Node &Target) {
+    return Target.Kind == Node::Variable && Target.Number == Variable.Number;
+  };
+  if (N.Kind == Node::Assign &&
+      (IsIt(N.Children[0]) || (N.Children[0].Kind == Node::Tuple &&
+                               llvm::any_of(N.Children[0].Children, IsIt))))
+    return true;
+  return llvm::any_of(
+      N.Children, [&](const Node &Child) { return assigns(Child, Variable); });
+}
+
+/// The one use of an entry's tokens that all that it covers comes from.
+const Value *onlyUse(const CacheEntry &Entry) {
+  std::set<const Value *> Uses;
+  for (const Value *At : Entry.Covered) {
+    while (At->input(0) != Entry.Tokens)
+      At = At->input(0);
+    Uses.insert(At);
+  }
+  return Uses.size() == 1 ? *Uses.begin() : nullptr;
 }
 
 /// In `if (past) k = cat({past, k});`, a k that is a parameter or part of a
@@ -123,15 +138,18 @@ bool assigns(const Node &N, const Node &Variable) {
 std::optional<Wrap> CachePlacer::placeBeforeBranch(const CacheEntry &Entry,
                                                    Role R,
                                                    const Value *Owner) const {
-  if (Entry.Joins.size() != 1 || Entry.Covered.size() != 1)
+  const Value *Read = onlyUse(Entry);
+  if (Entry.Joins.size() != 1 || !Read)
     return std::nullopt;
-  const Value &Join = *Entry.Joins.front(), &Read = *Entry.Covered.front();
-  const Node &Branch = *Join.Syntax, &Variable = *Read.Syntax;
+  const Value &Join = *Entry.Joins.front();
+  bool IsPassed = Read->Kind == Op::Argument;
+  const Node &Branch = *Join.Syntax,
+             &Variable = IsPassed ? *Read->Written[0] : *Read->Syntax;
   if (Branch.Kind != Node::If || Branch.Offset == 0 ||
-      Variable.Kind != Node::Variable || Read.input(0) != Entry.Tokens ||
-      Read.In != Join.In || Join.In->Object != Owner ||
-      Variable.Offset < Branch.Offset || Read.Id > Join.Id ||
-      !assigns(Branch, Variable))
+      Variable.Kind != Node::Variable ||
+      (IsPassed ? Read->In->Caller : Read->In) != Join.In ||
+      Join.In->Object != Owner || Variable.Offset < Branch.Offset ||
+      Read->Id > Join.Id || !assigns(Branch, Variable))
     return std::nullopt;
   llvm::ArrayRef<Token> Before =
       Join.In->Code->File->tokens({0, Branch.Offset});
@@ -139,7 +157,7 @@ std::optional<Wrap> CachePlacer::placeBeforeBranch(const CacheEntry &Entry,
     Before = Before.drop_back();
   std::optional<Wrap> W = wrapExpression(*Join.In, Variable, Join.When);
   if (!W || Branch.mayBeTensor() || !endsStatement(Before.back()) ||
-      findOtherUse(*Entry.Tokens, R, Read.Id))
+      findOtherUse(*Entry.Tokens, R, Read->Id))
     return std::nullopt;
   W->StatementAt = Branch.Offset;
   return W;

@@ -106,7 +106,8 @@ static const Node *findBias(const Node &Call) {
   if (Call.Children.size() < 3)
     return nullptr;
   const Node *At = &Call.Children[2];
-  if (At->mayBeTensor() || At->Kind == Node::Quantize)
+  if (At->mayBeTensor() || At->Kind == Node::Quantize ||
+      (At->Type == Node::OptionalTensor && At->Kind != Node::Tuple))
     return At;
   for (; At->Kind == Node::Library && !At->Children.empty();
        At = &At->Children[0])

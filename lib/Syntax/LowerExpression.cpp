@@ -40,7 +40,8 @@ Node Lowering::expression(const Expr &E) {
     N.Offset = IsHere ? Where.offset(Loc) : Result.Bytes.Begin;
     N.InMacro = !IsHere || Where.isInMacroBody(Loc);
   }
-  if (!N.mayBeTensor() || isa<InitListExpr, PackExpansionExpr>(Written) ||
+  if ((!N.mayBeTensor() && N.Type != Node::OptionalTensor) ||
+      isa<InitListExpr, PackExpansionExpr>(Written) ||
       Written.getSourceRange().isInvalid()) {
     N.Bytes = {};
     return N;

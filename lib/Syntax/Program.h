@@ -76,7 +76,7 @@ struct Node {
     Unknown,   ///< Whatever it contains.
   };
   /// Dependent is a type in a template, which may turn out to be a tensor.
-  enum Types : uint8_t { Other, Scalar, Tensor, Dependent };
+  enum Types : uint8_t { Other, Scalar, Tensor, OptionalTensor, Dependent };
 
   Kinds Kind = None;
   Types Type = Other;

@@ -45,6 +45,11 @@ Node::Types classify(QualType Type) {
   const CXXRecordDecl *Record = recordOf(Type);
   if (isNamed(Record, "at", "Tensor"))
     return Node::Tensor;
+  if (const auto *Optional =
+          dyn_cast_or_null<ClassTemplateSpecializationDecl>(Record);
+      isNamed(Optional, "std", "optional") &&
+      classify(Optional->getTemplateArgs()[0].getAsType()) == Node::Tensor)
+    return Node::OptionalTensor;
   if (!Record && !Type->isPointerType() &&
       (Type->isDependentType() || Type->isUndeducedType()))
     return Node::Dependent;

@@ -42,9 +42,10 @@ SourceFile::SourceFile(std::string Path, std::string Text)
   constexpr llvm::StringLiteral ByteOrderMark = "\xEF\xBB\xBF";
   LineStarts.push_back(text().starts_with(ByteOrderMark) ? ByteOrderMark.size()
                                                          : 0);
-  for (size_t At = text().find('\n'); At != llvm::StringRef::npos;
-       At = text().find('\n', At + 1))
-    LineStarts.push_back(At + 1);
+  for (size_t At = text().find_first_of("\r\n"); At != llvm::StringRef::npos;
+       At = text().find_first_of("\r\n", At + 1))
+    if (!text().substr(At).starts_with("\r\n"))
+      LineStarts.push_back(At + 1);
 }
 
 unsigned SourceFile::line(unsigned Offset) const {
@@ -74,7 +75,10 @@ llvm::StringRef SourceFile::indentation(unsigned Offset) const {
 
 llvm::StringRef SourceFile::newline(unsigned Offset) const {
   unsigned End = line(Offset) > 1 ? lineStart(Offset) : nextLineStart(Offset);
-  return text().take_front(End).ends_with("\r\n") ? "\r\n" : "\n";
+  for (llvm::StringRef Ending : {"\r\n", "\r"})
+    if (text().take_front(End).ends_with(Ending))
+      return Ending;
+  return "\n";
 }
 
 llvm::ArrayRef<Token> SourceFile::tokens() const {

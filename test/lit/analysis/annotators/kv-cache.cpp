@@ -77,6 +77,27 @@ struct InCacheClass : Module {
   }
 };
 
+struct Growing {
+  Tensor k, v;
+  std::pair<Tensor, Tensor> update(const Tensor& a, const Tensor& b) {
+    k = k.defined() ? torch::cat({k, a}, 2) : a;
+    v = v.defined() ? torch::cat({v, b}, 2) : b;
+    return {k, v};
+  }
+};
+struct OptionalCache : Module {
+  Tensor forward(Tensor x, Tensor y, Growing* cache) {
+    auto [q, k] = rotate_both(x, x);
+    auto v = y.relu();
+    // CHECK: auto v = v_bmm_quantizer(y.relu());
+    // CHECK: k = k_bmm_quantizer(k);
+    if (cache)
+      std::tie(k, v) = cache->update(k, v);
+    return scaled_dot_product_attention(q, k, v);
+    // CHECK: (q_bmm_quantizer(q), k, v);
+  }
+};
+
 // One method writes, another reads, and the cache has tokens before heads.
 struct TokenMajor : Module {
   Tensor keys, values;
@@ -122,6 +143,6 @@ struct KeysAreValues : Module {
 // BACK-NEXT: note: run with --revert first
 // RUN: %attnquant --root=. --revert -i kv-cache.cpp -- %flags
 // RUN: %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=MENTION
-// MENTION-COUNT-5: remark: k comes from a cache{{.*}} [kv-cache]
+// MENTION-COUNT-6: remark: k comes from a cache{{.*}} [kv-cache]
 // RUN: not %attnquant --root=. --kv-at=cache -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=FORTH
 // FORTH: error: this code was rewritten with --kv-at=product [kv-at-changed]

@@ -24,12 +24,15 @@ struct Members : torch::nn::Cloneable<Members> {
 
 struct Functional : Module {
   Tensor w, b, kernel;
+  std::optional<Tensor> offset;
   torch::nn::Embedding table{8, 8};
   Tensor forward(Tensor x) {
     x = F::linear(x, w, b);
     // CHECK: w_quantizers.output(F::linear(w_quantizers.input(x), w_quantizers.weight(w), w_quantizers.bias(b)));
     x = F::conv2d(x, kernel, F::Conv2dFuncOptions().bias(b).stride(2));
     // CHECK: kernel_quantizers.output(F::conv2d(kernel_quantizers.input(x), kernel_quantizers.weight(kernel), F::Conv2dFuncOptions().bias(kernel_quantizers.bias(b)).stride(2)));
+    x = torch::conv2d(x, kernel, offset);
+    // CHECK: kernel_quantizers.output(torch::conv2d(kernel_quantizers.input(x), kernel_quantizers.weight(kernel), kernel_quantizers.bias(offset)));
     return torch::linear(x, table->weight, {});
     // CHECK: table_quantizers.output(torch::linear(table_quantizers.input(x), table_quantizers.weight(table->weight), {}));
   }
