@@ -47,6 +47,10 @@ class Codec {
     if (cfg_.bias && cfg_.bias->dynamic) {
       fail("codes cannot carry a dynamic bias; use a static one");
     }
+    if (grid_.scale_format == ScaleFormat::kE4M3 && !cfg_.dynamic &&
+        !cfg_.blocks->dynamic) {
+      fail("codes with e4m3 block scales need 'type: dynamic' in block_sizes");
+    }
   }
 
   Encoded encode(const at::Tensor& input) const {
@@ -76,6 +80,13 @@ class Codec {
   }
 
   at::Tensor decode(const Encoded& encoded) const {
+    if (const at::ScalarType type = encoded.codes.scalar_type();
+        type != packing_.type() && type != at::kByte) {
+      fail(
+          "the codes must be {} or Byte, but are {}",
+          c10::toString(packing_.type()),
+          c10::toString(type));
+    }
     const at::Tensor points = packing_.unpack(encoded.codes);
     if (points.numel() == 0) {
       return points.to(encoded.dtype);

@@ -14,6 +14,7 @@ namespace {
 
 /// Rounds to int32 at the scale of the layer's accumulator.
 at::Tensor round_to_accumulator(
+    const std::string& name,
     const at::Tensor& bias,
     const at::Tensor& input_step,
     const at::Tensor& weight_step) {
@@ -29,9 +30,17 @@ at::Tensor round_to_accumulator(
   }
   using Limits = std::numeric_limits<int32_t>;
   const at::Tensor values = bias.detach();
-  const at::Tensor codes = (values.flatten().to(at::kFloat) * step.reciprocal())
-                               .round()
-                               .clamp(Limits::min(), Limits::max());
+  const at::Tensor exact =
+      (values.flatten().to(at::kFloat) * step.reciprocal()).round();
+  const at::Tensor codes = exact.clamp(Limits::min(), Limits::max());
+  // Elsewhere, looking would wait for the device.
+  if (codes.is_cpu() && !codes.equal(exact)) {
+    TORCH_WARN_ONCE(
+        "attnquant: ",
+        name,
+        " clips the bias, which does not fit int32 at these scales. "
+        "Raise the weight's 'eps', or turn the bias quantizer off");
+  }
   const at::Tensor rounded =
       (codes * step).reshape_as(bias).to(bias.scalar_type());
   const bool needs_gradient =
@@ -81,6 +90,7 @@ at::Tensor LayerQuantizers::round_bias(
   }
   return detail::at_place(bias_->path(), [&] {
     return detail::round_to_accumulator(
+        bias_->path(),
         operands.bias,
         input_->step(operands.input),
         weight_->step(operands.weight));

@@ -299,7 +299,7 @@ bool TensorQuantizer::is_enabled() const {
 }
 
 at::Tensor TensorQuantizer::amax() const {
-  return detail::copy_for_caller(impl_->state().parameters.statistics.amax);
+  return detail::copy_for_caller(impl_->state().parameters.amax());
 }
 
 at::Tensor TensorQuantizer::bias() const {

@@ -96,14 +96,7 @@ std::string calibrator_of(const State& state) {
 }
 
 std::string amax_of(const State& state) {
-  const Statistics& s = state.parameters.statistics;
-  at::Tensor amax = s.amax;
-  if (s.max_val.defined()) {
-    amax = s.min_val.abs().maximum(s.max_val.abs());
-  } else if (s.scale.defined()) {
-    const kernels::Grid& grid = state.parameters.grid;
-    amax = (grid.hi - s.zero_point).maximum(s.zero_point - grid.lo) * s.scale;
-  }
+  const at::Tensor amax = state.parameters.amax();
   if (!amax.defined() || amax.is_meta()) {
     return "-";
   }

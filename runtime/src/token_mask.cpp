@@ -54,7 +54,13 @@ RealTokens fit(const ActiveMask& active, const at::Tensor& x) {
 RealTokens real_tokens(const std::string& name, const at::Tensor& x) {
   for (auto it = active_masks.rbegin(); it != active_masks.rend(); ++it) {
     if (matches_wildcard(it->pattern, name)) {
-      return fit(*it, x);
+      RealTokens real = fit(*it, x);
+      // Scores are wrapped before any mask, and their channels are the keys.
+      if (real.mask.defined() && name.ends_with("scores_quantizer") &&
+          x.size(-1) == x.size(-2)) {
+        real.mask = real.mask.logical_and(real.mask.transpose(-2, -1));
+      }
+      return real;
     }
   }
   return {};

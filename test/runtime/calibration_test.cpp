@@ -258,5 +258,44 @@ TEST_F(Calibration, TrainingRecoversWhatQuantizationLost) {
   EXPECT_GT(after_training, in_float - (in_float - after_calibration) / 2);
 }
 
+TEST_F(Calibration, PaddedKeysStayOutOfTheScores) {
+  torch::nn::Module owner;
+  const TensorQuantizer scores(owner, "scores_quantizer");
+  const Tensor x = torch::full({1, 2, 4, 4}, 1e4);
+  x.slice(2, 0, 3).slice(3, 0, 3).fill_(5);
+  quantize(owner, recipe_for_all("{num_bits: 8}"), [&] {
+    const TokenMask mask(torch::tensor({1, 1, 1, 0}));
+    scores(x);
+  });
+  EXPECT_EQ(scores.amax().item<float>(), 5);
+}
+
+TEST_F(Calibration, AnAffineRangeHasAnAmax) {
+  const Single single("{qscheme: affine}", {torch::tensor({-3.0f, 2.0f})});
+  EXPECT_EQ(single.quantizer.amax().item<float>(), 3);
+}
+
+TEST_F(Calibration, TheAlgorithmsOptionsReachTheWeights) {
+  torch::nn::Module owner;
+  const LayerQuantizers up(owner, "up", Layer::kLinear);
+  const Tensor w = torch::randn({8, 32});
+  const std::string rule = "quant_cfg: [{regex: weight, cfg: {num_bits: 3}}]\n";
+  const auto amax_with = [&](const std::string& options) {
+    warnings_of([&] {
+      quantize(
+          owner,
+          Recipe::parse(rule + "algorithm: {method: mse" + options + "}"),
+          [&] { up.weight(w); });
+    });
+    return up.weight(w).abs().max().item<float>();
+  };
+  const float largest = w.abs().max().item<float>();
+  EXPECT_GT(std::abs(amax_with("") - largest), 0.01);
+  EXPECT_NEAR(
+      amax_with(", start_multiplier: 1, stop_multiplier: 1"), largest, 1e-5);
+  EXPECT_ERROR(
+      Recipe::parse(rule + "algorithm: {method: mse, bogus: 1}"), "bogus");
+}
+
 } // namespace
 } // namespace attnquant::test

@@ -185,5 +185,16 @@ TEST_F(Codes, PrefillWritesTheDecodersCodes) {
   }
 }
 
+TEST_F(Codes, WhatWouldNotDecodeExactlyIsRefused) {
+  const Tensor x = torch::randn({4, 32});
+  const Single int8("{num_bits: 8}", {x});
+  EXPECT_ERROR(
+      decode(int8.quantizer, {.codes = x.to(at::kFloat8_e4m3fn)}),
+      "must be Char");
+  const Single fixed(
+      "{num_bits: e2m1, block_sizes: {-1: 16, scale_bits: e4m3}}", {x});
+  EXPECT_ERROR(encode(fixed.quantizer, x), "'type: dynamic'");
+}
+
 } // namespace
 } // namespace attnquant::test

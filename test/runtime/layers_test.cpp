@@ -127,7 +127,10 @@ TEST_F(Layers, BiasLiesOnTheProductOfTheScales) {
       "{regex: up.bias, cfg: {num_bits: 32}}"));
   const Tensor bias =
       torch::tensor({0.02f, -0.05f, 1e5f, 1e30f}).requires_grad_();
-  const Tensor rounded = net.up_quantizers.bias(bias);
+  Tensor rounded;
+  EXPECT_TRUE(contains(
+      warnings_of([&] { rounded = net.up_quantizers.bias(bias); }),
+      {"up.bias_quantizer clips"}));
   EXPECT_BITS(rounded, torch::tensor({0.03125f, -0.0625f, 1e5f, 0x1p26f}));
   rounded.sum().backward();
   EXPECT_BITS(bias.grad(), torch::ones(4));

@@ -127,4 +127,15 @@ Parameters move_to(Parameters parameters, c10::Device device) {
   return parameters;
 }
 
+at::Tensor Parameters::amax() const {
+  const Statistics& s = statistics;
+  if (s.max_val.defined()) {
+    return s.min_val.abs().maximum(s.max_val.abs());
+  }
+  if (s.scale.defined()) {
+    return (grid.hi - s.zero_point).maximum(s.zero_point - grid.lo) * s.scale;
+  }
+  return s.amax;
+}
+
 } // namespace attnquant::detail

@@ -40,6 +40,9 @@ struct Parameters {
   /// Fills in what `cfg` fixes, and derives the scales.
   Parameters(const Config& cfg, Statistics statistics);
 
+  /// The largest magnitude in range, also for torch.ao's schemes.
+  at::Tensor amax() const;
+
   kernels::Grid grid;
   Statistics statistics;
   /// Undefined where they come from each input.

@@ -164,6 +164,9 @@ std::optional<QScheme> read_qscheme(const Node& cfg) {
     }
     return std::nullopt;
   }
+  if (name->text().starts_with("per_channel_")) {
+    name->reject_value("'affine' or 'symmetric', with 'axis' for the channels");
+  }
   QScheme scheme{.symmetric = name->choice(kQSchemes) % 2 == 1};
   read(cfg, "quant_min", scheme.quant_min, &Node::integer);
   read(cfg, "quant_max", scheme.quant_max, &Node::integer);

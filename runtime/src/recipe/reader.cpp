@@ -27,13 +27,28 @@ void refuse_imports(const Node& node) {
   }
 }
 
-void search_weight_range(const std::string& name, Setting& setting) {
-  Calibrator::Method& method = setting.cfg.calibrator.method;
-  if (setting.enable && name.ends_with(".weight_quantizer") &&
-      method == Calibrator::Method::kMax && !setting.cfg.qscheme) {
-    method = Calibrator::Method::kMseSearch;
-    setting.rule += ", algorithm mse";
+Recipe::Callback search_weight_ranges(const Node& algorithm) {
+  Calibrator search{.method = Calibrator::Method::kMseSearch};
+  if (algorithm.kind == Kind::kMap) {
+    algorithm.allow_keys(
+        {"method", "start_multiplier", "stop_multiplier", "step_size"});
+    for (auto [key, value] :
+         {std::pair{"start_multiplier", &search.start_multiplier},
+          {"stop_multiplier", &search.stop_multiplier},
+          {"step_size", &search.step_size}}) {
+      if (const Node* node = algorithm.find(key); node && !node->is_null()) {
+        *value = node->number();
+      }
+    }
   }
+  return [search](const std::string& name, Setting& setting) {
+    if (setting.enable && name.ends_with(".weight_quantizer") &&
+        !setting.cfg.qscheme &&
+        setting.cfg.calibrator.method == Calibrator::Method::kMax) {
+      setting.cfg.calibrator = search;
+      setting.rule += ", algorithm mse";
+    }
+  };
 }
 
 void read_algorithm(const Node& node, Recipe& recipe) {
@@ -50,11 +65,20 @@ void read_algorithm(const Node& node, Recipe& recipe) {
         "'max' (to calibrate otherwise, set 'calibrator' in a rule's cfg)");
   }
   if (algorithm == 1) {
-    recipe.adjust(search_weight_range);
+    recipe.adjust(search_weight_ranges(node));
     warn(
         method.place() +
         ": as in ModelOpt, the algorithm 'mse' leaves q, k and v at their "
         "maximum; to search, set 'calibrator: mse_search' in a rule's cfg");
+  } else if (node.kind == Kind::kMap) {
+    // ModelOpt's other options say how to run, not what to compute.
+    for (const Node& option : node.entries()) {
+      if (option.key != "method") {
+        warn(
+            fmt::format(
+                "{}: the algorithm 'max' ignores this option", option.place()));
+      }
+    }
   }
 }
 
