@@ -52,7 +52,7 @@ void annotateAttention(Subject &S) {
     if (S.owns(M.Way) &&
         !(IsBlocked(M) && Understood.contains(M.Way.Context->Syntax)))
       S.Sites.push_back(propose(M, Places));
-  placeKeysAndValues(S);
+  placeKeysAndValues(S, Places);
 }
 
 } // namespace attnquant

@@ -19,7 +19,7 @@ struct Doubt {
 
 class CachePlacer {
 public:
-  explicit CachePlacer(const Subject &S);
+  CachePlacer(const Subject &S, const Placer &AtProducts);
 
   /// Product is the operand's wrap as it stands.
   std::variant<Wraps, Doubt> place(const Use &U, Role R,
@@ -33,20 +33,21 @@ private:
   const Value *findOtherUse(const Value &Entry, Role R, unsigned FirstId) const;
 
   const Subject &S;
-  /// The role of each operand of each product that belongs to a match.
-  std::set<std::tuple<const Node *, unsigned, Role>> OperandRoles;
+  const Placer &AtProducts;
+  std::map<const Use *, CacheWalk> Walks;
   /// For each expression that an entry is, the roles that it has.
   std::map<const Node *, std::set<Role>> EntryRoles;
 };
 
-CachePlacer::CachePlacer(const Subject &S) : S(S) {
+CachePlacer::CachePlacer(const Subject &S, const Placer &AtProducts)
+    : S(S), AtProducts(AtProducts) {
   for (const Match &M : S.Attention.Found)
     for (Role R : {Key, Val}) {
       const Use &U = M.Operands[R];
       if (!U.Product)
         continue;
-      OperandRoles.emplace(U.Product->Syntax, U.Side, R);
-      for (const auto &Entry : walkToCache(U).Entries)
+      const CacheWalk &Walk = Walks[&U] = walkToCache(U);
+      for (const CacheEntry &Entry : Walk.Entries)
         EntryRoles[Entry.Tokens->Syntax].insert(R);
     }
 }
@@ -65,7 +66,7 @@ const Value *CachePlacer::findOtherUse(const Value &Entry, Role R,
       if (isMove(V.Kind) || isGather(V.Kind))
         Holding.insert(&V);
       else if (IsOperand
-                   ? !OperandRoles.contains({V.Syntax, Side, R})
+                   ? !AtProducts.hasRole(V, Side, R)
                    : !IsStored && isTensor(V.Kind) && V.Kind < Op::External &&
                          V.In->Path == Entry.In->Path)
         return &V;
@@ -165,7 +166,7 @@ std::optional<Wrap> CachePlacer::placeBeforeBranch(const CacheEntry &Entry,
 
 std::variant<Wraps, Doubt> CachePlacer::place(const Use &U, Role R,
                                               const Wrap &Product) const {
-  CacheWalk Walk = walkToCache(U);
+  const CacheWalk &Walk = Walks.at(&U);
   if (Walk.Stop && Walk.Entries.empty() && Walk.Stop->Kind == Op::External)
     return Doubt{"it comes from '" + Walk.Stop->Syntax->Name +
                      "', whose definition is not in this run",
@@ -272,8 +273,8 @@ void placeSite(const Subject &S, const CachePlacer &Places, Proposal &P) {
 
 } // namespace
 
-void placeKeysAndValues(Subject &S) {
-  CachePlacer Places(S);
+void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
+  CachePlacer Places(S, AtProducts);
   for (Proposal &P : S.Sites)
     if (P.Attention && !P.Operands.empty())
       placeSite(S, Places, P);

@@ -9,7 +9,7 @@
 namespace attnquant {
 
 /// For sites that so far wrap q, k and v at the products.
-void placeKeysAndValues(Subject &S);
+void placeKeysAndValues(Subject &S, const Placer &AtProducts);
 
 } // namespace attnquant
 

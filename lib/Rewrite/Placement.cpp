@@ -174,7 +174,7 @@ Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
   std::optional<Finding> Reason;
   for (const Stop &S : C.Stops) {
     if (S.Argument && leaks(*S.Argument, [&](const Value &V, unsigned Side) {
-          return OperandRoles.contains({V.Syntax, Side, R});
+          return hasRole(V, Side, R);
         }))
       return Reason.value_or(
           refuse(FindingKind::HelperChangesOperand, S.In->place(*S.Call),

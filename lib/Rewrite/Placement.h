@@ -25,6 +25,10 @@ public:
   Placer(const Graph &G, llvm::ArrayRef<Match> All);
 
   std::variant<Wraps, Finding> place(const Match &M) const;
+  /// Whether some match gives this operand of a product that role.
+  bool hasRole(const Value &Product, unsigned Side, Role R) const {
+    return OperandRoles.contains({Product.Syntax, Side, R});
+  }
 
 private:
   /// An expression that an operand is made from: first the operand itself, then
