@@ -208,9 +208,7 @@ std::optional<Member> addedMember(const Subject &S, const Wrap &W) {
   const Class *Here = S.All.classOf(*W.In->Code);
   if (!Here || !W.IsPresent)
     return std::nullopt;
-  std::vector<const Class *> Scopes = S.All.bases(*Here);
-  Scopes.push_back(Here);
-  for (const Class *C : Scopes)
+  for (const Class *C : S.All.withBases(*Here))
     for (const Member &M : findAddedMembers(S.All, *C))
       if (M.Name == W.Name)
         return M;

@@ -33,9 +33,7 @@ static std::string registeredName(const Subject &S, const std::string &Field) {
         }))
       Name = Text.Name;
   };
-  std::vector<const Class *> Scopes = S.All.bases(*S.Root);
-  Scopes.push_back(S.Root);
-  for (const Class *C : Scopes)
+  for (const Class *C : S.All.withBases(*S.Root))
     for (const Function *F : S.All.methods(*C))
       F->forEachNode([&](const Node &N) {
         if (N.Kind == Node::Assign)

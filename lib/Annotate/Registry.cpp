@@ -3,9 +3,10 @@
 namespace attnquant {
 
 llvm::ArrayRef<Annotator> allAnnotators() {
+  constexpr OpSet Products = opSet({Op::Product, Op::Attention});
   static const Annotator Registry[] = {
-      {"attention", "", AttentionOps, annotateAttention},
-      {"attention-io", "attention", AttentionOps, annotateAttentionIo},
+      {"attention", "", Products, annotateAttention},
+      {"attention-io", "attention", Products, annotateAttentionIo},
       {"linear", "", opSet({Op::Linear}), annotateLinear},
       {"conv", "", opSet({Op::Convolution}), annotateConvolution},
   };

@@ -165,6 +165,9 @@ bool isNamedLikeAttention(StringRef Function) {
 }
 
 bool mayHoldAttention(StringRef Text, OpSet Wanted) {
+  // A softmax or a stock layer alone needs no graph, but its file must be read.
+  if (contains(Wanted, Op::Attention))
+    Wanted |= AttentionOps;
   while (!(Text = Text.drop_until(isWordCharacter)).empty()) {
     StringRef Word = Text.take_while(isWordCharacter);
     Text = Text.drop_front(Word.size());

@@ -16,7 +16,7 @@ Index::Index(const Program &Code, OpSet Wanted) : Code(Code) {
   });
   for (const Function *F : Functions)
     Methods[classOf(*F)].push_back(F);
-  findHolders(Wanted & ~opSet({Op::Softmax, Op::StockAttention}));
+  findHolders(Wanted);
 }
 
 void Index::findHolders(OpSet Wanted) {
@@ -79,8 +79,14 @@ std::vector<const Class *> Index::bases(const Class &C) const {
   return All;
 }
 
-std::vector<const Class *> Index::descendants(const Class &C) const {
-  std::vector<const Class *> All;
+std::vector<const Class *> Index::withBases(const Class &C) const {
+  std::vector<const Class *> All = bases(C);
+  All.push_back(&C);
+  return All;
+}
+
+std::vector<const Class *> Index::withDescendants(const Class &C) const {
+  std::vector<const Class *> All = {&C};
   for (const auto &Entry : Code.Classes)
     if (llvm::is_contained(bases(Entry.second), &C))
       All.push_back(&Entry.second);

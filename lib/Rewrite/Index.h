@@ -22,7 +22,10 @@ public:
   llvm::ArrayRef<const Function *> methods(const Class &C) const;
   const Class *classOf(const Function &F) const;
   std::vector<const Class *> bases(const Class &C) const;
-  std::vector<const Class *> descendants(const Class &C) const;
+  /// Its bases, then the class.
+  std::vector<const Class *> withBases(const Class &C) const;
+  /// The class, then those that derive from it.
+  std::vector<const Class *> withDescendants(const Class &C) const;
   bool isPlainData(const Class &C) const;
   /// The class's own tokens and its methods', without nested classes.
   void forEachToken(

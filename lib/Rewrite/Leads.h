@@ -25,9 +25,8 @@ public:
   }
   /// Everything that has to change with the class's members.
   void addOwner(const Class &Owner) {
-    addMethods(Owner);
-    for (const Class *Derived : All.descendants(Owner))
-      addMethods(*Derived);
+    for (const Class *C : All.withDescendants(Owner))
+      addMethods(*C);
     // Its reset() may be that of a class that derives from it.
     if (Owner.IsCloneable && Owner.IsTemplate)
       Found.insert({Lead::Wants::Callers, Owner.Name, "", Owner.File->path()});

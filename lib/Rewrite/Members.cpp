@@ -98,10 +98,8 @@ static std::optional<Finding> attachAfterCopies(const Index &All,
         Kind, Owner.File->place(Owner.Bytes.Begin),
         fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, Why)};
   };
-  std::vector<const Class *> Family = All.descendants(Owner);
-  Family.insert(Family.begin(), &Owner);
   bool HasReset = false;
-  for (const Class *C : Family) {
+  for (const Class *C : All.withDescendants(Owner)) {
     std::vector<Declaration> Methods = C->Assignments;
     if (C->Reset && (C->IsCloneable || C->HasUnknownBase)) {
       Methods.push_back(*C->Reset);

@@ -28,8 +28,7 @@ bool excludeEachOther(const Point &A, const Point &B) {
 void addSpelledNames(const Index &All, const Class &Owner,
                      std::set<std::string> &Taken) {
   std::vector<const Class *> Family = All.bases(Owner);
-  llvm::append_range(Family, All.descendants(Owner));
-  Family.push_back(&Owner);
+  llvm::append_range(Family, All.withDescendants(Owner));
   for (const Class *C : Family)
     All.forEachToken(*C, [&](const SourceFile &, const Token &T) {
       if (T.Kind != Token::Comment && T.Text.contains("_quantizer"))

@@ -39,8 +39,7 @@ ClassReverter::ClassReverter(const Index &All, const Class &Owner,
                              ArrayRef<AddedBlock> Blocks)
     : All(All), Owner(Owner) {
   removeBlocks(Blocks);
-  std::vector<const Class *> Family = All.descendants(Owner);
-  Family.push_back(&Owner);
+  std::vector<const Class *> Family = All.withDescendants(Owner);
   for (const Class *C : Family)
     All.forEachToken(
         *C, [&](const SourceFile &File, const Token &T) { visit(File, T); });
