@@ -1,0 +1,60 @@
+// The code that docs/rewrite.md and docs/annotators.md show in pieces.
+#include <torch/torch.h>
+using torch::Tensor;
+using torch::nn::Module;
+namespace F = torch::nn::functional;
+
+struct FromTheEnd : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    return matmul(q, k.transpose(-2, -1)).softmax(-1).matmul(v);
+  }
+};
+
+struct Batched : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    return bmm(q, k.transpose(1, 2)).softmax(-1).bmm(v);
+  }
+};
+
+struct RankUnknown : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    return matmul(q, k.transpose(2, 3)).softmax(-1).matmul(v);
+  }
+};
+
+struct Transposed : Module {
+  Tensor forward(Tensor q, Tensor kt, Tensor v) {
+    return matmul(q, kt).softmax(-1).matmul(v);
+  }
+};
+
+struct Equation : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    return torch::einsum("bqhd,bkhd->bhqk", {q, k}).softmax(-1).matmul(v);
+  }
+};
+
+struct Masked : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v, Tensor mask) {
+    auto s = q.matmul(k.mT()) + mask;
+    return s.softmax(-1).matmul(v);
+  }
+};
+
+Tensor attend(Tensor q, Tensor k, Tensor v, Tensor mask) {
+  return (q.matmul(k.mT()) + mask).softmax(-1).matmul(v);
+}
+
+struct WithHelper : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v, Tensor mask) {
+    return attend(q, k, v, mask);
+  }
+};
+
+struct Layers : Module {
+  Tensor forward(Tensor x) {
+    return up(x) + up->forward(x) + F::linear(x, w, b);
+  }
+  torch::nn::Linear up{nullptr};
+  Tensor w, b;
+};
