@@ -4,6 +4,7 @@
 #include "error.h"
 #include "links.h"
 #include "recipe/config_traits.h"
+#include "soundness.h"
 #include "strays.h"
 #include "transaction.h"
 
@@ -148,7 +149,12 @@ void quantize(
   }
 
   check_links(members, states);
+  check_exact_tokens(members, states);
+  if (const auto fault = find_uncancelled_rotation(states)) {
+    throw_error(*fault);
+  }
   warn_of_lone_scales(states);
+  warn_of_statistics_across_new_tokens(members, states);
 
   Transaction transaction(members);
   calibrate(members, states, loop);

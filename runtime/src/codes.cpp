@@ -47,6 +47,11 @@ class Codec {
     if (cfg_.bias && cfg_.bias->dynamic) {
       fail("codes cannot carry a dynamic bias; use a static one");
     }
+    if (keeps_tokens(cfg_)) {
+      fail(
+          "exact tokens have no codes; remove keep_first and keep_last, and "
+          "leave those tokens out of what you encode");
+    }
     if (grid_.scale_format == ScaleFormat::kE4M3 && !cfg_.dynamic &&
         !cfg_.blocks->dynamic) {
       fail("codes with e4m3 block scales need 'type: dynamic' in block_sizes");
@@ -147,7 +152,7 @@ class Codec {
   at::ScalarType scale_type() const {
     // In the order of ScaleFormat.
     constexpr at::ScalarType kTypes[] = {
-        at::kFloat, at::kFloat8_e4m3fn, at::kFloat8_e8m0fnu};
+        at::kFloat, at::kFloat8_e4m3fn, at::kFloat8_e8m0fnu, at::kHalf};
     return kTypes[static_cast<int>(grid_.scale_format)];
   }
 

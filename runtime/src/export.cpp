@@ -3,6 +3,7 @@
 #include "collection.h"
 #include "error.h"
 #include "io/file.h"
+#include "operand.h"
 #include "quant/reference.h"
 #include "recipe/config_traits.h"
 #include "state_file.h"
@@ -18,17 +19,11 @@ namespace {
 
 /// "a.k_bmm_quantizer" gives "a.k_proj.k_"; any other role gives nothing.
 std::optional<std::string> key_stem(const std::string& name) {
-  constexpr std::string_view kSuffix = "_bmm_quantizer";
-  if (!name.ends_with(kSuffix) || name.size() == kSuffix.size()) {
+  const auto operand = Operand::named(name);
+  if (!operand || !operand->is_cached()) {
     return std::nullopt;
   }
-  const std::string stem = name.substr(0, name.size() - kSuffix.size());
-  const char role = stem.back();
-  const char before = stem.size() > 1 ? stem[stem.size() - 2] : '.';
-  if ((role != 'k' && role != 'v') || (before != '.' && before != '_')) {
-    return std::nullopt;
-  }
-  return fmt::format("{}_proj.{}_", stem, role);
+  return fmt::format("{0}{1}_proj.{1}_", operand->site, operand->letter);
 }
 
 bool is_nvfp4(const Config& cfg) {
@@ -45,6 +40,11 @@ void require_exportable(const Config& cfg) {
   }
   if (cfg.blocks && !cfg.blocks->dynamic) {
     fail("static blocks fit one input shape, and cannot serve a cache");
+  }
+  if (keeps_tokens(cfg)) {
+    fail(
+        "this file cannot ask for exact tokens; remove keep_first and "
+        "keep_last");
   }
 }
 

@@ -14,10 +14,11 @@ void check_bias_source(const State& source, Role role) {
       !cfg.blocks &&
       (cfg.axis.empty() || (is_weight && cfg.axis == std::vector<int64_t>{0}));
   if (!source.setting.enable || cfg.format != Format::kInteger || !is_coarse ||
-      cfg.bias) {
+      cfg.bias || keeps_tokens(cfg)) {
     fail(
         "an int32 bias needs {} to be enabled, as integers with one scale{} "
-        "and no 'bias' in its cfg. Change that, or disable the bias quantizer",
+        "and no 'bias' or exact tokens in its cfg. Change that, or disable the "
+        "bias quantizer",
         source.name,
         is_weight ? " or 'axis: 0'" : "");
   }

@@ -4,6 +4,7 @@
 #include "error.h"
 #include "links.h"
 #include "recipe/config_traits.h"
+#include "soundness.h"
 #include "state_file.h"
 #include "transaction.h"
 
@@ -70,7 +71,14 @@ void install_all(
     const std::vector<Member>& members,
     const std::vector<State>& states,
     const std::filesystem::path& source) {
-  at_place(source.string(), [&] { check_links(members, states); });
+  at_place(source.string(), [&] {
+    check_links(members, states);
+    check_exact_tokens(members, states);
+  });
+  // Earlier releases wrote such files, and they must still open.
+  if (const auto fault = find_uncancelled_rotation(states)) {
+    warn(source.string() + ": " + *fault);
+  }
   Transaction transaction(members);
   for (size_t i = 0; i < members.size(); ++i) {
     install(*members[i].quantizer, states[i]);

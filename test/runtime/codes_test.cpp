@@ -18,6 +18,8 @@ std::vector<Case> cases() {
       "block_sizes: {-1: 32, type: dynamic, scale_bits: e8m0}}";
   const std::string nvfp4 =
       "num_bits: e2m1, block_sizes: {-1: 16, type: dynamic, scale_bits: e4m3}}";
+  const std::string half =
+      "block_sizes: {-1: 32, type: dynamic, scale_bits: e5m10";
   return {
       {"{num_bits: 8}", at::kChar, 8},
       {"{num_bits: 6, axis: [1, 3]}", at::kChar, 8},
@@ -40,7 +42,10 @@ std::vector<Case> cases() {
       {"{rotate: true, " + nvfp4, at::kByte, 4},
       {"{num_bits: e2m1, " + mx, at::kByte, 4},
       {"{num_bits: e4m3, " + mx, at::kFloat8_e4m3fn, 8},
-      {"{" + mx, at::kChar, 8}};
+      {"{" + mx, at::kChar, 8},
+      {"{num_bits: 4, " + half + ", signed_scale: true}}", at::kByte, 4},
+      {"{num_bits: 4, qscheme: affine, " + half + "}}", at::kByte, 4},
+      {"{num_bits: e4m3, " + half + "}}", at::kFloat8_e4m3fn, 8}};
 }
 
 /// With a ragged block, a token of zeros, a tiny one and one that is clipped.

@@ -18,6 +18,12 @@ const at::ScalarType kDtypes[] = {at::kFloat, at::kBFloat16, at::kHalf};
 const std::string kNvfp4 =
     "num_bits: e2m1, block_sizes: {-1: 16, type: dynamic, scale_bits: e4m3}";
 
+const std::string kHalfScales =
+    "block_sizes: {-1: 32, type: dynamic, scale_bits: e5m10}";
+/// Its map is still open.
+const std::string kSigned =
+    "block_sizes: {-1: 24, type: dynamic, signed_scale: true";
+
 std::string mx(const std::string& format) {
   return "num_bits: " + format +
          ", block_sizes: {-1: 32, type: dynamic, scale_bits: e8m0}";
@@ -41,7 +47,11 @@ TEST_F(Formats, KernelsMatchOperatorsOnEvery16BitValue) {
       kNvfp4 + ", constant_amax: 9",
       mx("e4m3"),
       mx("e2m1"),
-      mx("8")};
+      mx("8"),
+      "num_bits: 4, " + kSigned + ", scale_bits: e5m10}",
+      "num_bits: 3, " + kSigned + "}",
+      "num_bits: 8, " + kHalfScales,
+      "num_bits: e4m3, " + kHalfScales};
   for (const std::string& cfg : configs) {
     const Single single("{" + cfg + "}");
     for (const Tensor& x :
@@ -119,6 +129,10 @@ class RandomCase {
                {format + ", " + groups,
                 format + ", " + groups,
                 format + ", " + groups,
+                format + ", " + kHalfScales,
+                "num_bits: 4, " + kSigned +
+                    pick<std::string>(
+                        {"}", ", -2: 3}", ", scale_bits: e5m10}"}),
                 kNvfp4,
                 mx(pick<std::string>({"e2m1", "e3m2", "8"})),
                 "num_bits: e2m1, block_sizes: {-1: 16, scale_bits: e4m3}"}) +
@@ -178,6 +192,17 @@ TEST_F(Formats, PartsCombineOnAnyStrides) {
     RandomCase random(seed);
     const std::string cfg = random.cfg();
     check_against_operators(cfg, random.input(random.pick({1, 5, 19})));
+  }
+}
+
+TEST_F(Formats, ExactTokensCombineOnAnyStrides) {
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    RandomCase random(seed);
+    std::string cfg = random.cfg();
+    if (recipe_for_all(cfg).rules()[0].cfg->dynamic) {
+      cfg.insert(1, "keep_first: 1, keep_last: 2, ");
+      check_against_operators(cfg, random.input(random.pick({4, 5, 19})));
+    }
   }
 }
 

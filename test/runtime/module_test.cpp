@@ -140,7 +140,8 @@ TEST_F(InModule, StatisticsKeepTheirBitsAndFollowTheDevice) {
 TEST_F(InModule, InferenceModeLeavesNoTrace) {
   for (const char* cfg :
        {"{num_bits: e4m3, pass_through_bwd: false, bias: {-2: null}}",
-        "{qscheme: affine, calibrator: moving_average, rotate: true}"}) {
+        "{qscheme: affine, calibrator: moving_average, "
+        "rotate: {enable: true, mode: rotate_back}}"}) {
     {
       const c10::InferenceMode guard;
       model.calibrate(recipe_for_all(cfg), x);

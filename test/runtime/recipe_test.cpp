@@ -115,10 +115,10 @@ quantize:
 }
 
 TEST_F(Recipes, EveryPresetRunsAtEveryRank) {
-  ASSERT_EQ(Recipe::preset_names().size(), 13);
+  ASSERT_EQ(Recipe::preset_names().size(), 14);
   for (const std::string& name : Recipe::preset_names()) {
     for (const auto& sizes : std::vector<std::vector<int64_t>>{
-             {5, 80}, {2, 5, 80}, {2, 3, 5, 80}, {2, 2, 3, 5, 80}}) {
+             {20, 80}, {2, 20, 80}, {2, 3, 20, 80}, {2, 2, 3, 20, 80}}) {
       const Tensor seen = at::randn(sizes);
       const TensorQuantizer& v = model.a->v_bmm_quantizer;
       quantize(*model.a, Recipe::preset(name), [&] {
@@ -127,7 +127,7 @@ TEST_F(Recipes, EveryPresetRunsAtEveryRank) {
         }
       });
       // Another batch size and length.
-      const Tensor later = seen.slice(0, 1).slice(-2, 0, 2);
+      const Tensor later = seen.slice(0, 1).slice(-2, 0, 12);
       const float error = (v(later) - later).square().mean().item<float>();
       EXPECT_TRUE(error > 0 && error < 0.03) << name << " " << error;
     }

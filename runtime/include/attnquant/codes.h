@@ -21,7 +21,8 @@ struct Encoded {
   /// Per-token and per-block scales grow along the token axis, as the codes do.
   /// Static ones may be left out for `decode`.
   ///
-  /// float32, but float8_e4m3fn for NVFP4 and float8_e8m0fnu for MX.
+  /// float32, or the type that `scale_bits` names: float16, float8_e4m3fn
+  /// (NVFP4) or float8_e8m0fnu (MX).
   at::Tensor scale = {};
   /// Only with a `qscheme`. It has the type of an unpacked code.
   at::Tensor zero_point = {};

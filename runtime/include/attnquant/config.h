@@ -15,7 +15,7 @@ namespace attnquant {
 enum class Format { kInteger, kE4M3, kE5M2, kE3M2, kE2M3, kE2M1 };
 
 /// How the scale of a block is stored: kE4M3 makes NVFP4, kE8M0 makes MX.
-enum class ScaleFormat { kFloat32, kE4M3, kE8M0 };
+enum class ScaleFormat { kFloat32, kE4M3, kE8M0, kFloat16 };
 
 /// As a block size, all of an axis: `null` in a recipe file.
 inline constexpr int64_t kWholeAxis = 0;
@@ -27,6 +27,9 @@ struct Blocks {
   /// Takes each block's range from the input at hand.
   bool dynamic = false;
   ScaleFormat scale_format = ScaleFormat::kFloat32;
+  /// The scale takes the sign that maps the value of largest magnitude to the
+  /// lowest integer, as in llama.cpp's Q4_0. Then no code goes unused.
+  bool signed_scale = false;
 
   bool operator==(const Blocks&) const = default;
 };
@@ -123,6 +126,10 @@ struct Config {
 
   /// If false, clipped values get no gradient.
   bool pass_through_bwd = true;
+
+  /// This many first and latest tokens of each input are not rounded.
+  int64_t keep_first = 0;
+  int64_t keep_last = 0;
 
   bool operator==(const Config&) const = default;
 };

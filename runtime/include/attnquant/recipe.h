@@ -68,6 +68,10 @@ class ATTNQUANT_API Recipe {
   static Recipe load(const std::filesystem::path& path);
   static Recipe parse(std::string_view text);
 
+  /// What `parse` and `load` read back. Both fail if there is a callback.
+  std::string to_yaml() const;
+  void save(const std::filesystem::path& path) const;
+
   /// Enables every quantizer with `cfg`, before any rule applies.
   Recipe& set_default(Config cfg);
   Recipe& add(Rule rule);

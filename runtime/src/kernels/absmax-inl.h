@@ -134,6 +134,30 @@ absmax_of_few_rows(const Tile tile, float* amax, bool skip_nan) {
   return count;
 }
 
+/// Negates the magnitude of each row that holds it as a negative value.
+template <typename Storage>
+HWY_NOINLINE void give_signs(const Tile tile, float* amax) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const auto* in = in_row<Storage>(tile, row);
+    const Floats negative = splat(-amax[row]);
+    const auto matches = [&](Pair v) HWY_ATTR {
+      return hn::Or(hn::Eq(v.first, negative), hn::Eq(v.second, negative));
+    };
+    auto found = hn::FirstN(kF, 0);
+    int64_t i = 0;
+    for (; i + kStep <= tile.columns; i += kStep) {
+      found = hn::Or(found, matches(Storage::load(in + i)));
+    }
+    if (HWY_UNLIKELY(i < tile.columns)) {
+      found = hn::Or(
+          found,
+          matches(Storage::load(Padded(in + i, tile.columns - i).values)));
+    }
+    // The sign is as good as random, so a branch would be slow.
+    amax[row] *= 2 * static_cast<float>(hn::AllFalse(kF, found)) - 1;
+  }
+}
+
 } // namespace attnquant::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

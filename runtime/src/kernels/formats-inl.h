@@ -75,6 +75,9 @@ struct Rounder {
     if constexpr (kRounding == Rounding::kInteger) {
       const Floats q = round_to_integer(hn::Mul(x, e.to_grid));
       return hn::Div(max_or_second(lo, min_or_second(hi, q)), e.from_grid);
+    } else if constexpr (kRounding == Rounding::kSteps) {
+      const Floats q = round_to_integer(hn::Mul(x, e.to_grid));
+      return hn::Mul(max_or_second(lo, min_or_second(hi, q)), e.from_grid);
     } else if constexpr (kRounding == Rounding::kAffine) {
       const Floats q =
           hn::Add(round_to_integer(hn::Mul(x, e.to_grid)), e.zero_point);
@@ -121,10 +124,24 @@ HWY_INLINE Floats power_of_two_scale(const Grid& grid, Floats amax) {
   return hn::IfThenElse(hn::Eq(amax, splat(0)), splat(1), scale);
 }
 
+/// Saturates, and is 1 where it would vanish, so that the block gives zeros.
+HWY_INLINE Floats plain_step(const Grid& grid, Floats range) {
+  const Floats step =
+      hn::Div(range, splat(grid.signed_scale ? grid.lo : grid.hi));
+  Floats size = hn::Abs(step);
+  if (grid.scale_format == ScaleFormat::kFloat16) {
+    const Rounder half(kFloat16Grid);
+    size = half.round_magnitude(hn::Min(size, half.hi));
+  }
+  size = hn::Min(size, splat(std::numeric_limits<float>::max()));
+  return hn::IfThenElse(
+      hn::Lt(size, splat(kTinyAmax)), splat(1), hn::CopySignToAbs(size, step));
+}
+
 /// Returns {to_grid, from_grid}.
 HWY_INLINE Pair scales_for(const Grid& grid, Floats amax, float tensor_amax) {
   const Floats one = splat(1);
-  if (grid.scale_format == ScaleFormat::kFloat32) {
+  if (grid.scale_format == ScaleFormat::kFloat32 && !grid.signed_scale) {
     const auto tiny = hn::Le(amax, splat(kTinyAmax));
     const Floats range = hn::IfThenElse(tiny, one, amax);
     if (grid.rounding == Rounding::kInteger) {
@@ -134,7 +151,8 @@ HWY_INLINE Pair scales_for(const Grid& grid, Floats amax, float tensor_amax) {
     const Floats scale = hn::Mul(hn::Div(one, range), splat(grid.hi));
     return {scale, hn::Div(one, scale)};
   }
-  const Floats step = grid.scale_format == ScaleFormat::kE4M3
+  const Floats step = has_plain_steps(grid) ? plain_step(grid, amax)
+                      : grid.scale_format == ScaleFormat::kE4M3
                           ? two_level_scale(grid, amax, tensor_amax)
                           : power_of_two_scale(grid, amax);
   if (grid.rounding == Rounding::kFloatByDivision) {

@@ -80,6 +80,8 @@ void quantize_tile(const Tile& tile, const Grid& grid, const Scales& scales) {
   switch (grid.rounding) {
     case kInteger:
       return quantize_tile<Storage, kInteger, kPerColumn>(tile, grid, scales);
+    case kSteps:
+      return quantize_tile<Storage, kSteps, kPerColumn>(tile, grid, scales);
     case kFloat:
       return quantize_tile<Storage, kFloat, kPerColumn>(tile, grid, scales);
     case kFloatByDivision:
@@ -218,7 +220,7 @@ void quantize_rows_of(const Tile& tile, const Grid& grid, float tensor_amax) {
   constexpr int64_t kValuesAtOnce = 1024;
   const int64_t rows_at_once =
       std::clamp(kValuesAtOnce / tile.columns, kLanes, kMaxRowsAtOnce);
-  const bool skip_nan = grid.scale_format != ScaleFormat::kFloat32;
+  const bool skip_nan = skips_nan(grid);
   float amax[kMaxRowsAtOnce];
   float to_grid[kMaxRowsAtOnce];
   float from_grid[kMaxRowsAtOnce];
@@ -230,6 +232,9 @@ void quantize_rows_of(const Tile& tile, const Grid& grid, float tensor_amax) {
     part.out = out_row<Storage>(tile, row);
     part.rows = std::min(rows_at_once, tile.rows - row);
     const int64_t count = absmax_of_few_rows<Storage>(part, amax, skip_nan);
+    if (grid.signed_scale) {
+      give_signs<Storage>(part, amax);
+    }
     HWY_NAMESPACE::make_scales(
         grid, tensor_amax, amax, count, to_grid, from_grid);
     quantize_tile<Storage, false>(part, grid, {to_grid, from_grid, nullptr});

@@ -13,6 +13,7 @@ enum class Dtype { kFloat32, kBFloat16, kFloat16 };
 /// With the scales `to` and `from` of Scales, and `round` clamped to the grid:
 enum class Rounding {
   kInteger,         ///< round(x * to) / from
+  kSteps,           ///< round(x * to) * from, for integers
   kFloat,           ///< round(x * to) * from
   kFloatByDivision, ///< round(x / to) * from, where NaN saturates
   kAffine, ///< (round(x * to) + zero_point, clamped, - zero_point) * from
@@ -26,10 +27,26 @@ struct Grid {
   /// For float formats.
   int mantissa_bits = 0;
   float min_normal = 0;
+  /// Each range is the value of largest magnitude, and maps to `lo`.
+  bool signed_scale = false;
 };
 
 inline constexpr Grid kE4M3Grid = {
     Rounding::kFloat, ScaleFormat::kFloat32, -448, 448, 3, 0x1p-6f};
+
+inline constexpr Grid kFloat16Grid = {
+    Rounding::kFloat, ScaleFormat::kFloat32, -65504, 65504, 10, 0x1p-14f};
+
+/// Whether a scale is the grid's step, as it is stored, and not ModelOpt's
+/// factor.
+constexpr bool has_plain_steps(const Grid& grid) {
+  return grid.signed_scale || grid.scale_format == ScaleFormat::kFloat16;
+}
+
+/// Only ModelOpt's float32 scales take NaN as a group's range.
+constexpr bool skips_nan(const Grid& grid) {
+  return grid.signed_scale || grid.scale_format != ScaleFormat::kFloat32;
+}
 
 /// At or below this, a range counts as empty.
 inline constexpr float kTinyAmax = 0x1p-24f;

@@ -1,6 +1,7 @@
 #include "quant/fake_quant.h"
 
 #include "error.h"
+#include "quant/exact_tokens.h"
 #include "quant/fused.h"
 #include "quant/reference.h"
 #include "recipe/config_traits.h"
@@ -14,10 +15,11 @@ namespace {
 /// writes the output and the others work there in place.
 class Pipeline {
  public:
-  explicit Pipeline(const at::Tensor& x)
+  /// The kernels write to `destination`, if it is defined.
+  explicit Pipeline(const at::Tensor& x, const at::Tensor& destination = {})
       : input_(x), value_(&x), is_fused_(fused::supports(x)) {
     if (is_fused_) {
-      output_ = fused::empty_like(x);
+      output_ = destination.defined() ? destination : fused::empty_like(x);
     }
   }
 
@@ -134,8 +136,14 @@ class Rounder {
       measured_ = reference::affine_scales(s);
       return;
     }
-    amax_ =
-        pipeline.absmax(groups_, scale_format(cfg_) != ScaleFormat::kFloat32);
+    if (has_signed_scales(cfg_)) {
+      const at::Tensor extreme =
+          reference::signed_extreme(pipeline.value(), groups_);
+      amax_ = extreme.abs();
+      measured_ = reference::make_scales(parameters_.grid, extreme, {});
+      return;
+    }
+    amax_ = pipeline.absmax(groups_, skips_nan(parameters_.grid));
     measured_ =
         pipeline.make_scales(parameters_.grid, amax_, tensor_amax(pipeline));
   }
@@ -199,6 +207,36 @@ struct Call {
   const Parameters& parameters;
 };
 
+struct Shift {
+  Groups groups;
+  at::Tensor table;
+};
+
+/// Returns what it subtracted.
+std::optional<Shift> subtract_bias(
+    Pipeline& pipeline,
+    Rounder& rounder,
+    const at::Tensor& x,
+    const Call& call) {
+  const Config& cfg = call.cfg;
+  if (!cfg.bias) {
+    return std::nullopt;
+  }
+  Shift bias{
+      Groups::of_bias(*cfg.bias, x.sizes(), call.head_axes),
+      call.parameters.statistics.bias};
+  if (cfg.bias->dynamic) {
+    bias.table = dynamic_bias(pipeline.value(), bias.groups, cfg.bias->method);
+  }
+  bias.groups.check(bias.table, "bias");
+  // ModelOpt takes the range before it subtracts a dynamic bias.
+  if (cfg.bias->dynamic && !has_dynamic_blocks(cfg)) {
+    rounder.measure(pipeline);
+  }
+  pipeline.shift(bias.groups, bias.table, -1);
+  return bias;
+}
+
 /// Everything between the rotations. Sets `unclipped`, unless it is null.
 void round_with_bias(
     Pipeline& pipeline,
@@ -207,27 +245,14 @@ void round_with_bias(
     at::Tensor* unclipped) {
   const Config& cfg = call.cfg;
   Rounder rounder(cfg, call.parameters, x);
-  std::optional<Groups> groups;
-  at::Tensor bias;
-  if (cfg.bias) {
-    groups = Groups::of_bias(*cfg.bias, x.sizes(), call.head_axes);
-    bias = cfg.bias->dynamic
-               ? dynamic_bias(pipeline.value(), *groups, cfg.bias->method)
-               : call.parameters.statistics.bias;
-    groups->check(bias, "bias");
-    // ModelOpt takes the range before it subtracts a dynamic bias.
-    if (cfg.bias->dynamic && !has_dynamic_blocks(cfg)) {
-      rounder.measure(pipeline);
-    }
-    pipeline.shift(*groups, bias, -1);
-  }
+  const std::optional<Shift> bias = subtract_bias(pipeline, rounder, x, call);
   check_sign(pipeline.value(), cfg);
   if (unclipped) {
     *unclipped = rounder.unclipped(pipeline);
   }
   rounder.round(pipeline);
-  if (cfg.bias) {
-    pipeline.shift(*groups, bias, +1);
+  if (bias) {
+    pipeline.shift(bias->groups, bias->table, +1);
   }
 }
 
@@ -275,21 +300,17 @@ struct Rotate : torch::autograd::Function<Rotate> {
   }
 };
 
-} // namespace
-
-at::Tensor fake_quantize(
-    const at::Tensor& x,
-    int64_t head_axes,
-    const Config& cfg,
-    const Parameters& parameters) {
-  const Call call{head_axes, cfg, parameters};
+/// May leave the result in `destination`, and then returns that.
+at::Tensor round_all_tokens(
+    const at::Tensor& x, const Call& call, const at::Tensor& destination = {}) {
+  const Config& cfg = call.cfg;
   const bool rotates_back = cfg.rotate && cfg.rotate->rotate_back;
   if (needs_gradient(x)) {
     const at::Tensor y =
         StraightThrough::apply(cfg.rotate ? rotate(x, *cfg.rotate) : x, &call);
     return rotates_back ? rotate(y, *cfg.rotate) : y;
   }
-  Pipeline pipeline(x);
+  Pipeline pipeline(x, destination);
   if (cfg.rotate) {
     pipeline.rotate(*cfg.rotate);
   }
@@ -298,6 +319,57 @@ at::Tensor fake_quantize(
     pipeline.rotate(*cfg.rotate);
   }
   return pipeline.take_result();
+}
+
+} // namespace
+
+at::Tensor fake_quantize(
+    const at::Tensor& x,
+    int64_t head_axes,
+    const Config& cfg,
+    const Parameters& parameters) {
+  const Call call{head_axes, cfg, parameters};
+  if (!keeps_tokens(cfg)) {
+    return round_all_tokens(x, call);
+  }
+  const TokenRange rounded = rounded_tokens(cfg, x.sizes());
+  const int64_t end = rounded.first + rounded.count;
+  const TokenRange first{0, rounded.first};
+  const TokenRange latest{end, token_count(x.sizes()) - end};
+  at::Tensor y = at::empty_like(x);
+  for (const TokenRange& exact : {first, latest}) {
+    if (exact.count > 0) {
+      exact.of(y).copy_(
+          leaves_rotated(cfg) ? rotate(exact.of(x), *cfg.rotate) : exact.of(x));
+    }
+  }
+  if (rounded.count > 0) {
+    const at::Tensor part = rounded.of(y);
+    const at::Tensor result = round_all_tokens(rounded.of(x), call, part);
+    if (!result.is_same(part)) {
+      part.copy_(result);
+    }
+  }
+  return y;
+}
+
+RoundingInput rounding_input(
+    const at::Tensor& whole,
+    int64_t head_axes,
+    const Config& cfg,
+    const Parameters& parameters) {
+  const at::Tensor x = rounded_part(whole.detach(), cfg);
+  if (x.numel() == 0) {
+    return {x, {}};
+  }
+  Pipeline pipeline(x);
+  if (cfg.rotate) {
+    pipeline.rotate(*cfg.rotate);
+  }
+  Rounder rounder(cfg, parameters, x);
+  subtract_bias(pipeline, rounder, x, {head_axes, cfg, parameters});
+  rounder.measure(pipeline);
+  return {pipeline.value(), rounder.scales()};
 }
 
 Scales scales_for(

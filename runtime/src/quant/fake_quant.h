@@ -1,5 +1,5 @@
 // One call of a quantizer on [..., token, channel]: rotate, subtract the bias,
-// round, and undo.
+// round, and undo. Exact tokens take no part in any scale or bias.
 #pragma once
 
 #include "quant/groups.h"
@@ -9,6 +9,19 @@ namespace attnquant::detail {
 
 at::Tensor fake_quantize(
     const at::Tensor& x,
+    int64_t head_axes,
+    const Config& cfg,
+    const Parameters& parameters);
+
+/// What `fake_quantize` would put on the grid, and with which scales.
+struct RoundingInput {
+  /// The rounded tokens, rotated and less any bias. May be empty.
+  at::Tensor value;
+  Scales scales;
+};
+
+RoundingInput rounding_input(
+    const at::Tensor& whole,
     int64_t head_axes,
     const Config& cfg,
     const Parameters& parameters);

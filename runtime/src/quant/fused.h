@@ -1,5 +1,6 @@
 // The steps of reference.h on the CPU kernels. Each reads its input where it
-// lies and writes `out`, which comes from `empty_like` and may be the input.
+// lies and writes `out`, which is all or part of an `empty_like` and may be
+// the input.
 #pragma once
 
 #include "quant/groups.h"

@@ -1,6 +1,7 @@
 #include "quant/observer.h"
 
 #include "error.h"
+#include "quant/exact_tokens.h"
 #include "quant/fake_quant.h"
 #include "quant/fused.h"
 #include "quant/reference.h"
@@ -83,6 +84,25 @@ Observer::Observer(Statistics statistics)
 }
 
 void Observer::observe(const Config& cfg, const Batch& batch) {
+  if (cfg.keep_first == 0) {
+    observe_tokens(cfg, batch);
+    return;
+  }
+  // The first tokens are never rounded. The latest will be, in a later step.
+  const TokenRange later{
+      cfg.keep_first, token_count(batch.x.sizes()) - cfg.keep_first};
+  if (later.count <= 0) {
+    return;
+  }
+  const at::Tensor is_real = batch.is_real.defined()
+                                 ? later.of(batch.is_real.expand_as(batch.x))
+                                 : at::Tensor();
+  if (!is_real.defined() || is_real.any().item<bool>()) {
+    observe_tokens(cfg, {later.of(batch.x), batch.head_axes, is_real});
+  }
+}
+
+void Observer::observe_tokens(const Config& cfg, const Batch& batch) {
   if (!calibrates_bias(cfg)) {
     observe_range(cfg, batch);
     has_data_ = true;
@@ -203,6 +223,7 @@ void Observer::observe_errors(
   Config plain = cfg;
   plain.bias.reset();
   plain.rotate.reset();
+  plain.keep_first = plain.keep_last = 0;
   const at::Tensor x = with_padding_as(batch, 0).to(at::kFloat);
   const at::Tensor amax = earlier(range_.amax, batch, groups, "range");
   std::vector<at::Tensor> errors;

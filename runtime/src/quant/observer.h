@@ -44,6 +44,7 @@ class Observer {
     int64_t batches = 0;
   };
 
+  void observe_tokens(const Config& cfg, const Batch& batch);
   RunningBias next_bias(const Config& cfg, const Batch& batch) const;
   void observe_range(const Config& cfg, const Batch& batch);
   void observe_max(const Batch& batch, const Groups& groups);

@@ -56,11 +56,15 @@ kernels::Grid grid_of(const Config& cfg) {
   using enum kernels::Rounding;
   if (cfg.format == Format::kInteger) {
     const auto [lo, hi] = integer_range(cfg);
-    return {
-        cfg.qscheme ? kAffine : kInteger,
-        scale_format(cfg),
-        static_cast<float>(lo),
-        static_cast<float>(hi)};
+    kernels::Grid grid{
+        .scale_format = scale_format(cfg),
+        .lo = static_cast<float>(lo),
+        .hi = static_cast<float>(hi),
+        .signed_scale = has_signed_scales(cfg)};
+    grid.rounding = cfg.qscheme             ? kAffine
+                    : has_plain_steps(grid) ? kSteps
+                                            : kInteger;
+    return grid;
   }
   const FloatFormat& format = kFloatFormats[static_cast<int>(cfg.format) - 1];
   const bool divides =
@@ -103,11 +107,15 @@ void derive_range(const Config& cfg, Statistics& s) {
   }
   const auto [lo, hi] = integer_range(cfg);
   const double steps = static_cast<double>(hi - lo);
+  s.scale = cfg.qscheme->symmetric ? reference::divide(amax, steps / 2)
+                                   : reference::divide(high - low, steps);
+  s.scale = s.scale.clamp_min(cfg.qscheme->eps);
+  if (scale_format(cfg) == ScaleFormat::kFloat16) {
+    s.scale = reference::round_to_float16(s.scale.clamp_min(0x1p-24));
+  }
   if (cfg.qscheme->symmetric) {
-    s.scale = reference::divide(amax, steps / 2).clamp_min(cfg.qscheme->eps);
     s.zero_point = at::full_like(amax, symmetric_zero_point(cfg));
   } else {
-    s.scale = reference::divide(high - low, steps).clamp_min(cfg.qscheme->eps);
     s.zero_point = (lo - (low / s.scale).round()).clamp(lo, hi);
   }
 }

@@ -55,6 +55,15 @@ at::Tensor power_of_two_scale(const Grid& grid, const at::Tensor& amax) {
       .masked_fill(amax == 0, 1);
 }
 
+at::Tensor plain_step(const Grid& grid, const at::Tensor& range) {
+  const at::Tensor step = divide(range, grid.signed_scale ? grid.lo : grid.hi);
+  const at::Tensor size =
+      grid.scale_format == ScaleFormat::kFloat16
+          ? round_to_float16(step.abs())
+          : step.abs().clamp_max(std::numeric_limits<float>::max());
+  return size.copysign(step).masked_fill(size < kernels::kTinyAmax, 1);
+}
+
 at::Tensor spread_beside(
     const at::Tensor& x, const Groups& groups, const at::Tensor& table) {
   return groups.spread(beside(x, table));
@@ -79,9 +88,21 @@ at::Tensor absmax(const at::Tensor& x, const Groups& groups, bool skip_nan) {
   return groups.reduce(magnitude, at::amax, 0).to(at::kFloat);
 }
 
+at::Tensor signed_extreme(const at::Tensor& x, const Groups& groups) {
+  const at::Tensor numbers = x.masked_fill(x.isnan(), 0);
+  const at::Tensor min = groups.reduce(numbers, at::amin, 0);
+  const at::Tensor max = groups.reduce(numbers, at::amax, 0);
+  return at::where(max > -min, max, min).to(at::kFloat);
+}
+
+at::Tensor round_to_float16(const at::Tensor& magnitude) {
+  const Grid& half = kernels::kFloat16Grid;
+  return round_magnitude(magnitude.clamp_max(half.hi), half);
+}
+
 Scales make_scales(
     const Grid& grid, const at::Tensor& amax, const at::Tensor& tensor_amax) {
-  if (grid.scale_format == ScaleFormat::kFloat32) {
+  if (grid.scale_format == ScaleFormat::kFloat32 && !grid.signed_scale) {
     const at::Tensor tiny = amax <= kernels::kTinyAmax;
     const at::Tensor range = amax.masked_fill(tiny, 1);
     if (grid.rounding == Rounding::kInteger) {
@@ -92,7 +113,8 @@ Scales make_scales(
     return {scale, scale.reciprocal(), {}};
   }
   const at::Tensor step =
-      grid.scale_format == ScaleFormat::kE8M0
+      has_plain_steps(grid) ? plain_step(grid, amax)
+      : grid.scale_format == ScaleFormat::kE8M0
           ? power_of_two_scale(grid, amax)
           : two_level_scale(
                 grid,
@@ -134,7 +156,8 @@ at::Tensor to_grid(
     const Scales& scales) {
   const at::Tensor x = input.to(at::kFloat);
   const at::Tensor to = spread_beside(x, groups, scales.to_grid);
-  if (grid.rounding == Rounding::kInteger) {
+  if (grid.rounding == Rounding::kInteger ||
+      grid.rounding == Rounding::kSteps) {
     const at::Tensor q = (x * to).round();
     // Unlike clamp, this keeps -0 where the lower bound is 0.
     return q.masked_fill(q < grid.lo, grid.lo).clamp_max(grid.hi);

@@ -15,6 +15,13 @@ at::Tensor beside(const at::Tensor& x, const at::Tensor& table);
 
 at::Tensor absmax(const at::Tensor& x, const Groups& groups, bool skip_nan);
 
+/// Each group's value of largest magnitude, or of two the negative one. NaN is
+/// skipped.
+at::Tensor signed_extreme(const at::Tensor& x, const Groups& groups);
+
+/// Saturates, and stays float32.
+at::Tensor round_to_float16(const at::Tensor& magnitude);
+
 /// For NVFP4, an undefined `tensor_amax` means the largest of `amax`.
 Scales make_scales(
     const kernels::Grid& grid,

@@ -12,7 +12,8 @@ namespace attnquant::detail {
 /// The result is valid. An `enable` key is left to the caller.
 Config read_config(const Node& node);
 
-/// `read_config` gives `cfg` back from this.
+// One line each, without the defaults. `read_config` gives `cfg` back.
 std::string to_json(const Config& cfg);
+std::string to_yaml(const Config& cfg);
 
 } // namespace attnquant::detail

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kMaxAxis = 16;
 constexpr int64_t kMaxSearchSteps = 1000;
+constexpr int64_t kMaxExactTokens = 1'000'000;
 
 void require(bool condition, const char* message) {
   if (!condition) {
@@ -63,6 +64,29 @@ void validate_granularity(const Config& cfg) {
     validate_axis(axis);
     require(size >= 0, "a block size must be positive, or null for all");
   }
+  if (cfg.blocks->signed_scale) {
+    require(has_dynamic_scales(cfg), "signed_scale needs 'type: dynamic'");
+    require(
+        cfg.format == Format::kInteger && !cfg.is_unsigned &&
+            !cfg.narrow_range && !cfg.qscheme &&
+            scale_format(cfg) != ScaleFormat::kE8M0,
+        "signed_scale needs an integer num_bits, without unsigned, "
+        "narrow_range, qscheme or scale_bits e8m0");
+  }
+}
+
+void validate_exact_tokens(const Config& cfg) {
+  for (const int64_t count : {cfg.keep_first, cfg.keep_last}) {
+    if (count < 0 || count > kMaxExactTokens) {
+      fail(
+          "keep_first and keep_last must be from 0 to {}, not {}",
+          kMaxExactTokens,
+          count);
+    }
+  }
+  require(
+      !keeps_tokens(cfg) || !cfg.blocks || has_dynamic_scales(cfg),
+      "with keep_first or keep_last, block_sizes needs 'type: dynamic'");
 }
 
 void validate_constant(const Config& cfg) {
@@ -85,8 +109,9 @@ void validate_qscheme(const Config& cfg) {
   const QScheme& scheme = *cfg.qscheme;
   require(!constant_amax(cfg), "with qscheme, give scale in place of an amax");
   require(
-      scale_format(cfg) == ScaleFormat::kFloat32,
-      "qscheme does not combine with scale_bits");
+      scale_format(cfg) == ScaleFormat::kFloat32 ||
+          scale_format(cfg) == ScaleFormat::kFloat16,
+      "qscheme combines with no scale_bits but e5m10");
   require(
       scheme.quant_min.has_value() == scheme.quant_max.has_value(),
       "give both quant_min and quant_max, or neither");
@@ -149,6 +174,7 @@ void validate(const Config& cfg) {
   validate_granularity(cfg);
   validate_constant(cfg);
   validate_calibrator(cfg);
+  validate_exact_tokens(cfg);
   if (cfg.qscheme) {
     validate_qscheme(cfg);
   }

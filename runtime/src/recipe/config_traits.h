@@ -13,7 +13,13 @@ inline constexpr float kE4M3Max = 448;
 inline constexpr std::string_view kFormatNames[] = {
     "int", "e4m3", "e5m2", "e3m2", "e2m3", "e2m1"};
 inline constexpr std::string_view kScaleFormatNames[] = {
-    "e8m23", "e4m3", "e8m0"};
+    "e8m23", "e4m3", "e8m0", "e5m10"};
+inline constexpr std::string_view kTypeNames[] = {"static", "dynamic"};
+inline constexpr std::string_view kRotateModeNames[] = {
+    "rotate", "rotate_back"};
+/// Odd ones are symmetric.
+inline constexpr std::string_view kQSchemeNames[] = {
+    "affine", "symmetric", "per_tensor_affine", "per_tensor_symmetric"};
 inline constexpr std::string_view kBiasMethodNames[] = {"mean", "max_min"};
 inline constexpr std::string_view kCalibratorNames[] = {
     "max",
@@ -44,6 +50,19 @@ inline bool has_dynamic_blocks(const Config& cfg) {
 /// Whether each group's scale comes from the input at hand.
 inline bool has_dynamic_scales(const Config& cfg) {
   return cfg.dynamic || has_dynamic_blocks(cfg);
+}
+
+inline bool has_signed_scales(const Config& cfg) {
+  return cfg.blocks && cfg.blocks->signed_scale;
+}
+
+inline bool keeps_tokens(const Config& cfg) {
+  return cfg.keep_first > 0 || cfg.keep_last > 0;
+}
+
+/// Whether it changes its input even where it rounds nothing.
+inline bool leaves_rotated(const Config& cfg) {
+  return cfg.rotate && !cfg.rotate->rotate_back;
 }
 
 inline std::optional<double> constant_amax(const Config& cfg) {

@@ -60,6 +60,26 @@ std::vector<Rule> integer_back_end(int64_t activation_bits, Config weight) {
   return rules;
 }
 
+/// Keys need more help than values, so they get the mean and the longer
+/// window. With heads of 64 channels, that takes under 4.5 bits from a context
+/// of 1,024 tokens, even where exact tokens are float32.
+std::vector<Rule> four_bits() {
+  const Config values{
+      .num_bits = 4,
+      .blocks =
+          Blocks{
+              .sizes = {{-1, 64}},
+              .dynamic = true,
+              .scale_format = ScaleFormat::kFloat16,
+              .signed_scale = true},
+      .rotate = Rotation{.rotate_back = true},
+      .keep_first = 1,
+      .keep_last = 4};
+  Config keys = affine(values);
+  keys.keep_last = 10;
+  return {on("*k_bmm_quantizer", keys), on("*v_bmm_quantizer", values)};
+}
+
 std::vector<Preset> presets() {
   const Config int8;
   const Config int8_per_token{
@@ -83,6 +103,7 @@ std::vector<Preset> presets() {
       {"fp8_qkv", {on("*[qkv]_bmm_quantizer", fp8)}},
       {"int8_kv", {on_kv(int8)}},
       {"int8_per_token_kv", {on_kv(int8_per_token)}},
+      {"int4_kv", four_bits()},
       {"nvfp4_kv", {on_kv(nvfp4)}},
       {"nvfp4_affine_kv", {on_kv(affine(nvfp4))}},
       {"nvfp4_cast_kv", {on_kv(cast(nvfp4))}},

@@ -1,5 +1,5 @@
 // Any text gives a recipe or a c10::Error, and a state file can hold each
-// configuration that it gives.
+// configuration that it gives. A recipe that was written reads back.
 #include <attnquant/recipe.h>
 
 #include "recipe/config_io.h"
@@ -32,9 +32,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   IgnoreWarnings handler;
   const c10::WarningUtils::WarningHandlerGuard guard(&handler);
   std::vector<Setting> settings;
+  Recipe recipe;
   try {
+    recipe = Recipe::parse({reinterpret_cast<const char*>(data), size});
     settings = detail::resolve(
-        Recipe::parse({reinterpret_cast<const char*>(data), size}),
+        recipe,
         {{"h.0.attn.k_bmm_quantizer",
           Op::kAttention,
           {"gpt::AttnImpl<float>"}}});
@@ -42,5 +44,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return 0;
   }
   check_round_trip(settings[0].cfg);
+  if (recipe.callbacks().empty() &&
+      Recipe::parse(recipe.to_yaml()).to_yaml() != recipe.to_yaml()) {
+    std::abort();
+  }
   return 0;
 }

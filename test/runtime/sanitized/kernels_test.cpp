@@ -38,7 +38,7 @@ void check_bounds(Dtype dtype, T one, int64_t columns, bool per_column) {
   std::vector<float> from = all_zero;
   using enum Rounding;
   for (const Rounding rounding :
-       {kInteger, kFloat, kFloatByDivision, kAffine}) {
+       {kInteger, kSteps, kFloat, kFloatByDivision, kAffine}) {
     const Grid grid{rounding, ScaleFormat::kFloat32, -1, 1, 1, 1};
     make_scales(grid, 0, amax.data(), std::ssize(amax), to.data(), from.data());
     out.assign(out.size(), 0);
@@ -53,6 +53,9 @@ void check_bounds(Dtype dtype, T one, int64_t columns, bool per_column) {
   }
   out.assign(out.size(), 0);
   quantize_rows(tile, {kInteger, ScaleFormat::kE8M0, -127, 127}, 0);
+  EXPECT_EQ(out, ones);
+  out.assign(out.size(), 0);
+  quantize_rows(tile, {kSteps, ScaleFormat::kFloat16, -8, 7, 0, 0, true}, 0);
   EXPECT_EQ(out, ones);
   if ((columns & (columns - 1)) == 0) {
     hadamard(tile);

@@ -3,8 +3,6 @@
 #include "error.h"
 #include "recipe/config_traits.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <span>
 
@@ -12,12 +10,6 @@ namespace attnquant::detail {
 namespace {
 
 using Kind = Node::Kind;
-
-constexpr std::string_view kTypes[] = {"static", "dynamic"};
-constexpr std::string_view kRotateModes[] = {"rotate", "rotate_back"};
-// Odd ones are symmetric.
-constexpr std::string_view kQSchemes[] = {
-    "affine", "symmetric", "per_tensor_affine", "per_tensor_symmetric"};
 
 /// The value of `key`, where null counts as absent.
 const Node* given(const Node& map, std::string_view key) {
@@ -38,11 +30,15 @@ void read(
 
 bool is_dynamic(const Node& map) {
   const Node* type = given(map, "type");
-  return type && type->choice(kTypes) == 1;
+  return type && type->choice(kTypeNames) == 1;
 }
 
 /// A float format is "e4m3" or [4, 3].
 size_t read_float_format(Node node, std::span<const std::string_view> names) {
+  // Between braces, YAML cuts Python's "(4, 3)" at the comma.
+  if (node.scalar.starts_with('(')) {
+    node.reject_value("a format such as e4m3 or [4, 3]; YAML has no tuples");
+  }
   if (node.kind == Kind::kList && node.children.size() == 2) {
     node.kind = Kind::kScalar;
     node.scalar = fmt::format(
@@ -106,13 +102,18 @@ Blocks read_blocks(const Node& node) {
   Blocks blocks{.dynamic = is_dynamic(node)};
   for (const Node& axis : split_axes(
            node,
-           {"type", "scale_bits", "scale_block_sizes", "four_over_six"})) {
+           {"type",
+            "scale_bits",
+            "signed_scale",
+            "scale_block_sizes",
+            "four_over_six"})) {
     if (!axis.is_null() && axis.integer() < 1) {
       axis.reject_value("a positive block size, or null for the whole axis");
     }
     blocks.sizes[axis.key_as_integer()] =
         axis.is_null() ? kWholeAxis : axis.integer();
   }
+  read(node, "signed_scale", blocks.signed_scale, &Node::boolean);
   refuse(node, "scale_block_sizes", given(node, "scale_block_sizes"));
   refuse(node, "four_over_six", flag(node, "four_over_six", false));
   if (const Node* bits = given(node, "scale_bits")) {
@@ -145,7 +146,7 @@ std::optional<Rotation> read_rotation(const Node& node) {
   Rotation rotation;
   read(node, "block_size", rotation.block_size, &Node::integer);
   if (const Node* mode = given(node, "mode")) {
-    rotation.rotate_back = mode->choice(kRotateModes) == 1;
+    rotation.rotate_back = mode->choice(kRotateModeNames) == 1;
   }
   if (!node.find("enable")) {
     warn(node.place() + ": 'rotate' is off, since it lacks 'enable: true'");
@@ -167,7 +168,7 @@ std::optional<QScheme> read_qscheme(const Node& cfg) {
   if (name->text().starts_with("per_channel_")) {
     name->reject_value("'affine' or 'symmetric', with 'axis' for the channels");
   }
-  QScheme scheme{.symmetric = name->choice(kQSchemes) % 2 == 1};
+  QScheme scheme{.symmetric = name->choice(kQSchemeNames) % 2 == 1};
   read(cfg, "quant_min", scheme.quant_min, &Node::integer);
   read(cfg, "quant_max", scheme.quant_max, &Node::integer);
   read(cfg, "eps", scheme.eps, &Node::number);
@@ -217,73 +218,15 @@ Calibrator read_calibrator(const Node& node) {
   return c;
 }
 
-class JsonObject {
- public:
-  template <typename Key, typename Value>
-  JsonObject& add(const Key& key, const Value& value) {
-    entries_.push_back(fmt::format(R"("{}":{})", key, value));
-    return *this;
-  }
-  template <typename Value>
-  JsonObject& add_if_set(const char* key, const std::optional<Value>& value) {
-    return value ? add(key, *value) : *this;
-  }
-  JsonObject& add_word(const char* key, std::string_view word) {
-    return add(key, json_string(word));
-  }
-  std::string str() const {
-    return fmt::format("{{{}}}", fmt::join(entries_, ","));
-  }
-
- private:
-  std::vector<std::string> entries_;
-};
-
-std::string to_json(const Calibrator& c) {
-  using enum Calibrator::Method;
-  JsonObject json;
-  json.add_word("method", name_of(c.method, kCalibratorNames));
-  if (c.method == kMovingAverage) {
-    json.add("averaging_constant", c.averaging_constant);
-  } else if (c.method == kPercentile) {
-    json.add("percentile", c.percentile);
-  } else if (c.method == kEntropy || c.method == kMse) {
-    json.add("stride", c.stride);
-  } else if (c.method == kMseSearch) {
-    json.add("start_multiplier", c.start_multiplier)
-        .add("stop_multiplier", c.stop_multiplier)
-        .add("step_size", c.step_size);
-  }
-  return json.str();
-}
-
-std::string to_json(const Blocks& blocks) {
-  JsonObject json;
-  for (const auto& [axis, size] : blocks.sizes) {
-    json.add(axis, size == kWholeAxis ? "null" : std::to_string(size));
-  }
-  return json.add_word("type", kTypes[blocks.dynamic])
-      .add_word("scale_bits", name_of(blocks.scale_format, kScaleFormatNames))
-      .str();
-}
-
-std::string to_json(const Bias& bias) {
-  JsonObject json;
-  for (auto axis = bias.axes.begin(); axis != bias.axes.end(); ++axis) {
-    if (std::find(bias.axes.begin(), axis, *axis) == axis) {
-      json.add(*axis, "null");
-    }
-  }
-  return json.add_word("type", kTypes[bias.dynamic])
-      .add_word("method", name_of(bias.method, kBiasMethodNames))
-      .str();
-}
-
 } // namespace
 
 Config read_config(const Node& node) {
   if (node.kind == Kind::kList) {
     node.reject("a list of configurations chains quantizers; give only one");
+  }
+  Config cfg;
+  if (const Node* value = given(node, "num_bits")) {
+    read_num_bits(*value, cfg);
   }
   node.allow_keys(
       {"enable",
@@ -298,6 +241,8 @@ Config read_config(const Node& node) {
        "calibrator",
        "bias",
        "rotate",
+       "keep_first",
+       "keep_last",
        "qscheme",
        "quant_min",
        "quant_max",
@@ -315,15 +260,15 @@ Config read_config(const Node& node) {
   refuse(node, "learn_amax", flag(node, "learn_amax", false));
   refuse(node, "backend", given(node, "backend"));
 
-  Config cfg{.dynamic = is_dynamic(node), .qscheme = read_qscheme(node)};
+  cfg.dynamic = is_dynamic(node);
+  cfg.qscheme = read_qscheme(node);
   read(node, "unsigned", cfg.is_unsigned, &Node::boolean);
   read(node, "narrow_range", cfg.narrow_range, &Node::boolean);
   read(node, "use_constant_amax", cfg.use_constant_amax, &Node::boolean);
   read(node, "constant_amax", cfg.constant_amax, &Node::number);
   read(node, "pass_through_bwd", cfg.pass_through_bwd, &Node::boolean);
-  if (const Node* value = given(node, "num_bits")) {
-    read_num_bits(*value, cfg);
-  }
+  read(node, "keep_first", cfg.keep_first, &Node::integer);
+  read(node, "keep_last", cfg.keep_last, &Node::integer);
   if (const Node* value = given(node, "axis")) {
     cfg.axis = read_axes(*value);
   }
@@ -341,47 +286,6 @@ Config read_config(const Node& node) {
   }
   at_place(node.place(), [&] { validate(cfg); });
   return cfg;
-}
-
-std::string to_json(const Config& cfg) {
-  JsonObject json;
-  if (cfg.format == Format::kInteger) {
-    json.add("num_bits", cfg.num_bits)
-        .add("unsigned", cfg.is_unsigned)
-        .add("narrow_range", cfg.narrow_range);
-  } else {
-    json.add_word("num_bits", name_of(cfg.format, kFormatNames));
-  }
-  json.add("axis", fmt::format("[{}]", fmt::join(cfg.axis, ",")))
-      .add_word("type", kTypes[cfg.dynamic])
-      .add("use_constant_amax", cfg.use_constant_amax)
-      .add_if_set("constant_amax", cfg.constant_amax)
-      .add("calibrator", to_json(cfg.calibrator))
-      .add("pass_through_bwd", cfg.pass_through_bwd);
-  if (cfg.blocks) {
-    json.add("block_sizes", to_json(*cfg.blocks));
-  }
-  if (cfg.bias) {
-    json.add("bias", to_json(*cfg.bias));
-  }
-  if (cfg.rotate) {
-    json.add(
-        "rotate",
-        JsonObject()
-            .add("enable", true)
-            .add_word("mode", kRotateModes[cfg.rotate->rotate_back])
-            .add_if_set("block_size", cfg.rotate->block_size)
-            .str());
-  }
-  if (cfg.qscheme) {
-    json.add_word("qscheme", kQSchemes[cfg.qscheme->symmetric])
-        .add_if_set("quant_min", cfg.qscheme->quant_min)
-        .add_if_set("quant_max", cfg.qscheme->quant_max)
-        .add("eps", cfg.qscheme->eps)
-        .add_if_set("scale", cfg.qscheme->scale)
-        .add("zero_point", cfg.qscheme->zero_point);
-  }
-  return json.str();
 }
 
 } // namespace attnquant::detail

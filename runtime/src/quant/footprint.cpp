@@ -1,0 +1,68 @@
+#include "quant/footprint.h"
+
+#include "quant/exact_tokens.h"
+#include "quant/groups.h"
+#include "recipe/config_traits.h"
+
+#include <algorithm>
+
+namespace attnquant::detail {
+namespace {
+
+constexpr int64_t kFloatBits = 32;
+// In the order of their enums.
+constexpr int64_t kFloatFormatBits[] = {0, 8, 8, 6, 6, 4};
+constexpr int64_t kScaleFormatBits[] = {kFloatBits, 8, 8, 16};
+
+int64_t code_bits(const Config& cfg) {
+  return cfg.format == Format::kInteger
+             ? cfg.num_bits
+             : kFloatFormatBits[static_cast<int>(cfg.format)];
+}
+
+int64_t table_bits(const Config& cfg, at::IntArrayRef sizes, int64_t heads) {
+  const bool has_zero_point = cfg.qscheme && !cfg.qscheme->symmetric;
+  int64_t bits = c10::multiply_integers(Groups::of_scales(cfg, sizes).shape) *
+                 (kScaleFormatBits[static_cast<int>(scale_format(cfg))] +
+                  (has_zero_point ? cfg.num_bits : 0));
+  if (scale_format(cfg) == ScaleFormat::kE4M3) {
+    bits += kFloatBits;
+  }
+  if (cfg.bias) {
+    bits += kFloatBits * c10::multiply_integers(
+                             Groups::of_bias(*cfg.bias, sizes, heads).shape);
+  }
+  return bits;
+}
+
+} // namespace
+
+Footprint footprint(
+    const Setting& setting,
+    at::IntArrayRef canonical_sizes,
+    at::ScalarType dtype,
+    int64_t head_axes) {
+  const Config& cfg = setting.cfg;
+  at::DimVector rounded_sizes(canonical_sizes);
+  if (setting.enable && keeps_tokens(cfg)) {
+    const int64_t rank = std::ssize(canonical_sizes);
+    const int64_t past_first =
+        std::max<int64_t>(token_count(canonical_sizes) - cfg.keep_first, 0);
+    const int64_t past_window =
+        std::max<int64_t>(past_first - cfg.keep_last, 0);
+    rounded_sizes[rank + kTokenAxis] =
+        std::max<int64_t>(past_window - (window_step(cfg, rank) - 1), 0);
+  }
+  const int64_t values = c10::multiply_integers(canonical_sizes);
+  const int64_t rounded =
+      setting.enable ? c10::multiply_integers(rounded_sizes) : 0;
+  int64_t bits =
+      (values - rounded) * 8 * static_cast<int64_t>(c10::elementSize(dtype));
+  if (rounded > 0) {
+    bits +=
+        rounded * code_bits(cfg) + table_bits(cfg, rounded_sizes, head_axes);
+  }
+  return {static_cast<double>(values), static_cast<double>(bits)};
+}
+
+} // namespace attnquant::detail
