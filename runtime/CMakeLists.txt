@@ -37,11 +37,14 @@ attnquant_runtime_part(attnquant_runtime_parsers
   src/io/file.cpp
   src/io/parse.cpp
   src/io/safetensors.cpp
-  src/recipe/config_io.cpp
+  src/recipe/config_reader.cpp
   src/recipe/config_traits.cpp
+  src/recipe/config_writer.cpp
   src/recipe/presets.cpp
   src/recipe/reader.cpp
-  src/recipe/resolve.cpp)
+  src/recipe/resolve.cpp
+  src/recipe/writer.cpp
+  src/search/knapsack.cpp)
 target_link_libraries(attnquant_runtime_parsers PRIVATE c10)
 
 attnquant_runtime_part(attnquant_runtime_kernels src/kernels/kernels.cpp)
@@ -52,10 +55,28 @@ attnquant_runtime_part(attnquant_runtime_tensors
   src/calibrate.cpp
   src/codes.cpp
   src/collection.cpp
+  src/compare/advice.cpp
+  src/compare/channels.cpp
+  src/compare/compare.cpp
+  src/compare/diagnosis.cpp
+  src/compare/json.cpp
+  src/compare/output_error.cpp
+  src/compare/page/heat_map.cpp
+  src/compare/page/layer_chart.cpp
+  src/compare/page/markup.cpp
+  src/compare/page/page.cpp
+  src/compare/print.cpp
+  src/compare/probe.cpp
+  src/compare/recorder.cpp
+  src/compare/snapshot.cpp
+  src/compare/tally.cpp
+  src/compare/wording.cpp
   src/export.cpp
   src/layer_quantizers.cpp
   src/links.cpp
+  src/quant/exact_tokens.cpp
   src/quant/fake_quant.cpp
+  src/quant/footprint.cpp
   src/quant/fused.cpp
   src/quant/groups.cpp
   src/quant/histogram.cpp
@@ -67,9 +88,14 @@ attnquant_runtime_part(attnquant_runtime_tensors
   src/quant/tiling.cpp
   src/quantizer.cpp
   src/report.cpp
+  src/search/cache_shapes.cpp
+  src/search/search.cpp
+  src/setting_text.cpp
+  src/soundness.cpp
   src/state.cpp
   src/state_file.cpp
   src/strays.cpp
+  src/text_table.cpp
   src/token_mask.cpp)
 target_link_libraries(attnquant_runtime_tensors PRIVATE torch)
 target_precompile_headers(attnquant_runtime_tensors PRIVATE src/libtorch.h)

@@ -10,13 +10,16 @@ endfunction()
 attnquant_runtime_test(attnquant-runtime-test
   calibration_test.cpp
   codes_test.cpp
+  compare_test.cpp
   files_test.cpp
   formats_test.cpp
+  four_bits_test.cpp
   golden_test.cpp
   layer_reference_test.cpp
   layers_test.cpp
   module_test.cpp
   recipe_test.cpp
+  search_test.cpp
   support.cpp)
 target_precompile_headers(attnquant-runtime-test PRIVATE support.h)
 target_compile_definitions(attnquant-runtime-test PRIVATE
@@ -26,8 +29,8 @@ target_compile_definitions(attnquant-runtime-test PRIVATE
   ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
 target_link_libraries(attnquant-runtime-test PRIVATE
   attnquant::runtime GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
-foreach(suite Calibration Codes Files Formats Golden InModule LayerReference Layers Recipes
-              SharedScales)
+foreach(suite Calibration Codes Compare Files Formats FourBits Golden InModule LayerReference Layers Recipes
+              Search SharedScales)
   add_test(NAME runtime.${suite} COMMAND attnquant-runtime-test --gtest_filter=${suite}.*)
 endforeach()
 

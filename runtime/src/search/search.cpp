@@ -1,0 +1,337 @@
+#include <attnquant/search.h>
+
+#include <attnquant/calibrate.h>
+
+#include "compare/output_error.h"
+#include "compare/snapshot.h"
+#include "error.h"
+#include "operand.h"
+#include "recipe/config_traits.h"
+#include "recipe/writer.h"
+#include "search/cache_shapes.h"
+#include "search/knapsack.h"
+
+#include <chrono>
+#include <cmath>
+#include <iostream>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+constexpr int64_t kMaxContext = int64_t{1} << 30;
+
+std::vector<Recipe> default_candidates(const std::vector<Member>& members) {
+  const bool at_cache = std::ranges::any_of(members, [](const Member& member) {
+    return member.quantizer->site().placement == Placement::kCache;
+  });
+  std::vector<Recipe> candidates;
+  for (const int64_t bits : {2, 3, 4, 8}) {
+    candidates.push_back(
+        Recipe::preset("int4_kv").adjust([=](const std::string&, Setting& s) {
+          s.cfg.num_bits = bits;
+          if (at_cache) {
+            s.cfg.keep_first = s.cfg.keep_last = 0;
+          }
+        }));
+  }
+  return candidates;
+}
+
+std::function<void(int64_t, int64_t)> progress_on_stderr() {
+  using Clock = std::chrono::steady_clock;
+  return [start = Clock::now(), last = Clock::time_point()](
+             int64_t done, int64_t total) mutable {
+    const Clock::time_point now = Clock::now();
+    if (done == 1 || done == total || now - last > std::chrono::seconds(5)) {
+      last = now;
+      const std::chrono::duration<double> spent = now - start;
+      std::cerr << fmt::format(
+          "attnquant: search step {} of {}, after {:.0f} s\n",
+          done,
+          total,
+          spent.count());
+    }
+  };
+}
+
+double harm_of(const OutputError& error) {
+  return error.kl_divergence.value_or(std::pow(10, -error.sqnr_db / 10));
+}
+
+/// A k or v quantizer.
+struct Unit {
+  size_t member;
+  /// Follows it, where it leaves its output rotated.
+  std::optional<size_t> partner;
+  /// One for each candidate.
+  std::vector<Choice> choices;
+};
+
+/// The candidate of each unit.
+using Mix = std::vector<size_t>;
+
+class Search {
+ public:
+  Search(
+      ModelRef model,
+      const std::function<at::Tensor()>& run,
+      const SearchOptions& options)
+      : model_(model),
+        run_(run),
+        options_(options),
+        members_(require_members(model)),
+        snapshot_(model, members_),
+        progress_(options.progress ? options.progress : progress_on_stderr()),
+        candidates_(
+            options.candidates.empty() ? default_candidates(members_)
+                                       : options.candidates) {}
+
+  SearchResult find() {
+    survey();
+    // A mix is measured whole, since harms only roughly add up. So is each
+    // candidate that fits, and the result is never worse than these.
+    std::vector<Mix> finalists(1);
+    for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      if (Mix uniform(units_.size(), candidate); bits_of(uniform) <= budget()) {
+        finalists.push_back(std::move(uniform));
+      }
+    }
+    total_steps_ = static_cast<int64_t>(
+        candidates_.size() * (1 + units_.size()) + finalists.size());
+    for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      calibrate(candidate);
+    }
+    std::vector<std::vector<Choice>> lists;
+    for (Unit& unit : units_) {
+      measure_choices(unit);
+      lists.push_back(unit.choices);
+    }
+    finalists.front() = least_harm(lists, budget());
+
+    std::optional<SearchResult> best;
+    for (const Mix& mix : finalists) {
+      const OutputError error = measure(states_of(mix));
+      if (!best || harm_of(error) < harm_of(best->output)) {
+        best = {recipe_for(mix), bits_of(mix) / values_, error};
+      }
+    }
+    if (std::isinf(harm_of(best->output))) {
+      fail("within the budget, the model's output holds NaN or inf");
+    }
+    return *best;
+  }
+
+ private:
+  double budget() const {
+    return options_.bits * values_;
+  }
+
+  double bits_of(const Mix& mix) const {
+    double bits = 0;
+    for (size_t i = 0; i < units_.size(); ++i) {
+      bits += units_[i].choices[mix[i]].bits;
+    }
+    return bits;
+  }
+
+  std::optional<size_t> index_of(const std::string& name) const {
+    const auto found = std::ranges::find_if(
+        members_, [&](const Member& m) { return m.target.name == name; });
+    return found == members_.end()
+               ? std::nullopt
+               : std::optional<size_t>(found - members_.begin());
+  }
+
+  /// Runs the float model, and finds the units and what their choices take.
+  void survey() {
+    CacheShapes shapes(members_.size(), options_.context);
+    {
+      const AttachedProbe probe(members_, shapes);
+      reference_ =
+          keep_reference(run_with(std::vector<State>(members_.size())));
+      probe.warn_of_strays();
+    }
+    std::vector<Target> targets;
+    for (size_t i = 0; i < members_.size(); ++i) {
+      targets.push_back(members_[i].target);
+      const auto operand = Operand::named(targets[i].name);
+      if (!operand || !operand->is_cached()) {
+        continue;
+      }
+      if (!shapes.was_reached(i)) {
+        warn("`run` never reaches " + targets[i].name + ", so it stays off");
+        continue;
+      }
+      units_.push_back({i, index_of(operand->rotation_partner()), {}});
+      values_ += shapes.footprint_of(i, {}).values;
+    }
+    if (units_.empty()) {
+      fail("`run` reaches no k_bmm_quantizer or v_bmm_quantizer");
+    }
+
+    bool hides_a_window = false;
+    for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      at_place(place_of(candidate), [&] {
+        settings_.push_back(resolve(candidates_[candidate], targets));
+        for (Unit& unit : units_) {
+          const Setting& setting = settings_.back()[unit.member];
+          if (!setting.shared_scale.empty()) {
+            fail("a shared scale cannot be kept in a mix; remove it");
+          }
+          unit.choices.push_back(
+              {shapes.footprint_of(unit.member, setting).bits});
+          hides_a_window |= setting.enable && setting.cfg.keep_last > 0 &&
+                            !shapes.grows(unit.member);
+        }
+      });
+    }
+    require_reachable_budget();
+    if (hides_a_window) {
+      warn(
+          "a candidate keeps the latest tokens exact, but `run` does not "
+          "decode, so only its last positions gain from that. The mix may not "
+          "suit a decoder; let `run` go token by token");
+    }
+  }
+
+  static std::string place_of(size_t candidate) {
+    return fmt::format("candidate {} of the search", candidate + 1);
+  }
+
+  void require_reachable_budget() const {
+    double least = 0;
+    for (const Unit& unit : units_) {
+      least += std::ranges::min(unit.choices, {}, &Choice::bits).bits;
+    }
+    if (least > budget()) {
+      fail(
+          "the budget is {} bits, but the cheapest mix of the candidates takes "
+          "{:.3f}, with scales and exact tokens.{}",
+          options_.bits,
+          least / values_,
+          options_.context ? ""
+                           : " If the real cache is longer than in `run`, set "
+                             "`context`");
+    }
+  }
+
+  /// Data passes unrounded in a calibration, so its states can be mixed.
+  void calibrate(size_t candidate) {
+    Recipe recipe = recipe_for(Mix(units_.size(), candidate));
+    const bool needs_data = std::ranges::any_of(units_, [&](const Unit& unit) {
+      const Setting& setting = settings_[candidate][unit.member];
+      return setting.enable &&
+             (calibrates_range(setting.cfg) || calibrates_bias(setting.cfg));
+    });
+    const std::function<void()> loop = [&] {
+      snapshot_.rewind();
+      options_.loop ? options_.loop() : void(run_());
+    };
+    at_place(place_of(candidate), [&] {
+      quantize(model_, recipe, needs_data ? loop : nullptr);
+    });
+    std::vector<State>& states = calibrated_.emplace_back();
+    for (const Member& member : members_) {
+      states.push_back(member.quantizer->state());
+    }
+    progress_(++done_steps_, total_steps_);
+  }
+
+  void measure_choices(Unit& unit) {
+    for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      std::vector<State> states(members_.size());
+      for (const size_t member : members_of(unit, candidate)) {
+        states[member] = calibrated_[candidate][member];
+      }
+      unit.choices[candidate].harm = harm_of(measure(states));
+    }
+  }
+
+  std::vector<size_t> members_of(const Unit& unit, size_t candidate) const {
+    if (unit.partner && leaves_rotated(settings_[candidate][unit.member].cfg)) {
+      return {unit.member, *unit.partner};
+    }
+    return {unit.member};
+  }
+
+  std::vector<State> states_of(const Mix& mix) const {
+    std::vector<State> states(members_.size());
+    for (size_t i = 0; i < units_.size(); ++i) {
+      for (const size_t member : members_of(units_[i], mix[i])) {
+        states[member] = calibrated_[mix[i]][member];
+      }
+    }
+    return states;
+  }
+
+  Recipe recipe_for(const Mix& mix) const {
+    std::vector<std::pair<std::string, Setting>> named;
+    for (const Member& member : members_) {
+      named.emplace_back(member.target.name, Setting());
+    }
+    for (size_t i = 0; i < units_.size(); ++i) {
+      for (const size_t member : members_of(units_[i], mix[i])) {
+        named[member].second = settings_[mix[i]][member];
+      }
+    }
+    return recipe_of(named);
+  }
+
+  at::Tensor run_with(const std::vector<State>& states) {
+    for (size_t i = 0; i < members_.size(); ++i) {
+      members_[i].quantizer->set_state(states[i]);
+    }
+    snapshot_.rewind();
+    return run_();
+  }
+
+  OutputError measure(const std::vector<State>& states) {
+    OutputErrorSum error(options_.logits);
+    error.add(reference_, run_with(states));
+    progress_(++done_steps_, total_steps_);
+    return error.result();
+  }
+
+  const ModelRef model_;
+  const std::function<at::Tensor()>& run_;
+  const SearchOptions& options_;
+  const std::vector<Member> members_;
+  Snapshot snapshot_;
+  const std::function<void(int64_t, int64_t)> progress_;
+  const std::vector<Recipe> candidates_;
+
+  at::Tensor reference_;
+  std::vector<Unit> units_;
+  double values_ = 0;
+  /// Both by candidate and member.
+  std::vector<std::vector<Setting>> settings_;
+  std::vector<std::vector<State>> calibrated_;
+  int64_t done_steps_ = 0;
+  int64_t total_steps_ = 0;
+};
+
+} // namespace
+} // namespace detail
+
+SearchResult search_recipe(
+    ModelRef model,
+    const std::function<at::Tensor()>& run,
+    const SearchOptions& options) {
+  using namespace detail;
+  if (!std::isfinite(options.bits) || options.bits <= 0) {
+    fail(
+        "search_recipe needs a positive budget in `bits`, not {}",
+        options.bits);
+  }
+  if (options.context &&
+      (*options.context < 1 || *options.context > kMaxContext)) {
+    fail(
+        "`context` must be from 1 to {}, not {}",
+        kMaxContext,
+        *options.context);
+  }
+  return Search(model, run, options).find();
+}
+
+} // namespace attnquant
