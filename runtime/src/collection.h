@@ -44,6 +44,10 @@ class Collection {
 struct ModelAccess {
   /// Each quantizer once, in a stable order.
   static std::vector<Member> members(ModelRef model);
+  /// Null for a Collector.
+  static const torch::nn::Module* module(ModelRef model) {
+    return model.module_;
+  }
 };
 
 /// Fails, with the likely causes, if there are none.

@@ -12,12 +12,14 @@ namespace attnquant {
 namespace detail {
 namespace {
 
-/// Rounds to int32 at the scale of the layer's accumulator.
+/// Rounds to int32 at the scale of the layer's accumulator. Sets `clipped`,
+/// unless it is null.
 at::Tensor round_to_accumulator(
     const std::string& name,
     const at::Tensor& bias,
     const at::Tensor& input_step,
-    const at::Tensor& weight_step) {
+    const at::Tensor& weight_step,
+    at::Tensor* clipped) {
   at::Tensor step = reference::beside(bias, input_step).reshape({}) *
                     reference::beside(bias, weight_step).flatten();
   if (const int64_t channels = step.numel();
@@ -33,6 +35,9 @@ at::Tensor round_to_accumulator(
   const at::Tensor exact =
       (values.flatten().to(at::kFloat) * step.reciprocal()).round();
   const at::Tensor codes = exact.clamp(Limits::min(), Limits::max());
+  if (clipped) {
+    *clipped = (codes != exact).reshape_as(bias);
+  }
   // Elsewhere, looking would wait for the device.
   if (codes.is_cpu() && !codes.equal(exact)) {
     TORCH_WARN_ONCE(
@@ -88,13 +93,17 @@ at::Tensor LayerQuantizers::round_bias(
   if (operands.input.defined() && operands.input.numel() == 0) {
     return operands.bias;
   }
-  return detail::at_place(bias_->path(), [&] {
+  at::Tensor clipped;
+  at::Tensor rounded = detail::at_place(bias_->path(), [&] {
     return detail::round_to_accumulator(
         bias_->path(),
         operands.bias,
         input_->step(operands.input),
-        weight_->step(operands.weight));
+        weight_->step(operands.weight),
+        bias_->has_probe() ? &clipped : nullptr);
   });
+  bias_->tell_probe(operands.bias, rounded, {}, caller, clipped);
+  return rounded;
 }
 
 at::Tensor LayerQuantizers::input(

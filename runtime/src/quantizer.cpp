@@ -1,6 +1,7 @@
 #include "quantizer.h"
 
 #include "collection.h"
+#include "compare/probe.h"
 #include "error.h"
 #include "quant/fake_quant.h"
 #include "quant/layout.h"
@@ -15,11 +16,6 @@
 namespace attnquant {
 namespace detail {
 namespace {
-
-/// Whether a quantizer that rounds nothing still changes its input.
-bool leaves_rotated(const Config& cfg) {
-  return cfg.rotate && !cfg.rotate->rotate_back;
-}
 
 at::Tensor copy_for_caller(const at::Tensor& table) {
   if (!table.defined()) {
@@ -102,14 +98,49 @@ at::Tensor Quantizer::forward(
     const at::Tensor& x,
     std::string_view layout,
     const std::source_location& caller) {
-  if (C10_UNLIKELY(StrayWatch::any_active()) &&
-      state_.mode != Mode::kCalibrating) {
-    StrayWatch::note(*this, caller);
+  if (C10_UNLIKELY(StrayWatch::any_active())) {
+    return forward_watched(x, layout, caller);
   }
   if (state_.mode == Mode::kOff) {
     return x;
   }
   return process(x, layout);
+}
+
+C10_NOINLINE at::Tensor Quantizer::forward_watched(
+    const at::Tensor& x,
+    std::string_view letters,
+    const std::source_location& caller) {
+  if (!probe_ && state_.mode != Mode::kCalibrating) {
+    StrayWatch::note(*this, caller);
+  }
+  at::Tensor y = is_off() ? x : process(x, letters);
+  tell_probe(x, y, letters, caller);
+  return y;
+}
+
+void Quantizer::tell_probe(
+    const at::Tensor& x,
+    const at::Tensor& y,
+    std::string_view letters,
+    const std::source_location& caller,
+    const at::Tensor& clipped) const {
+  if (!probe_ || !x.defined() || x.numel() == 0 || !x.is_floating_point()) {
+    return;
+  }
+  at_place(path(), [&] {
+    const Layout layout(site_.layout(letters, x.dim()), x.sizes());
+    const at::Tensor input = layout.to_canonical(x);
+    const at::Tensor output = y.is_same(x) ? input : layout.to_canonical(y);
+    probe_->note(
+        {probe_index_,
+         *this,
+         input,
+         output,
+         layout.head_axes(),
+         caller,
+         clipped});
+  });
 }
 
 C10_NOINLINE at::Tensor Quantizer::process(

@@ -13,6 +13,8 @@
 
 namespace attnquant::detail {
 
+class Probe;
+
 enum class Mode {
   kOff,
   /// Part of a running calibration: observes if it has to, and rounds nothing.
@@ -90,6 +92,22 @@ class Quantizer final : public torch::nn::Module {
       std::string_view layout,
       const std::source_location& caller);
 
+  bool has_probe() const {
+    return probe_ != nullptr;
+  }
+  /// For AttachedProbe.
+  void set_probe(Probe* probe, size_t index) {
+    probe_ = probe;
+    probe_index_ = index;
+  }
+  /// Tells the probe, if there is one, that `x` became `y`.
+  void tell_probe(
+      const at::Tensor& x,
+      const at::Tensor& y,
+      std::string_view letters,
+      const std::source_location& caller,
+      const at::Tensor& clipped = {}) const;
+
   State state() const;
   /// Not while another thread calls `forward`.
   void set_state(State state);
@@ -110,6 +128,10 @@ class Quantizer final : public torch::nn::Module {
       Module& other, const std::optional<torch::Device>& device) override;
   void copy_from(const Quantizer& other, std::optional<c10::Device> device);
 
+  at::Tensor forward_watched(
+      const at::Tensor& x,
+      std::string_view letters,
+      const std::source_location& caller);
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
   /// Needs the lock.
@@ -119,6 +141,8 @@ class Quantizer final : public torch::nn::Module {
   const std::string member_name_;
   const Site site_;
   std::optional<c10::Device> device_;
+  Probe* probe_ = nullptr;
+  size_t probe_index_ = 0;
   /// Guards the observer, and while training the parameters.
   mutable std::mutex mutex_;
   State state_;

@@ -2,76 +2,16 @@
 
 #include "collection.h"
 #include "recipe/config_traits.h"
+#include "setting_text.h"
+#include "text_table.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <algorithm>
-#include <array>
+#include <map>
 
 namespace attnquant {
 namespace detail {
 namespace {
-
-using Row = std::array<std::string, 9>;
-
-/// Placement and shared scale, which are left out where no row has one.
-constexpr size_t kOptionalColumns[] = {5, 6};
-
-std::string element_format(const Config& cfg) {
-  const std::string_view name = name_of(cfg.format, kFormatNames);
-  if (scale_format(cfg) == ScaleFormat::kE4M3) {
-    return "nvfp4";
-  }
-  const char* prefix = scale_format(cfg) == ScaleFormat::kE8M0 ? "mx" : "";
-  if (cfg.format != Format::kInteger) {
-    const kernels::Grid grid = grid_of(cfg);
-    const int bits = 1 + (name[1] - '0') + grid.mantissa_bits;
-    return fmt::format("{}fp{} {}", prefix, bits, name);
-  }
-  return fmt::format(
-      "{}{}int{}{}",
-      prefix,
-      integer_range(cfg).lo >= 0 ? "u" : "",
-      cfg.num_bits,
-      cfg.narrow_range ? " narrow" : "");
-}
-
-std::string format_of(const Setting& setting) {
-  const Config& cfg = setting.cfg;
-  std::string text = setting.enable ? element_format(cfg) : "off";
-  if (setting.enable && cfg.qscheme) {
-    text += cfg.qscheme->symmetric ? " symmetric" : " affine";
-  }
-  if (setting.enable && cfg.bias) {
-    text += ", bias";
-  }
-  if (cfg.rotate) {
-    text += cfg.rotate->rotate_back ? ", rotated and back" : ", rotated";
-  }
-  return text;
-}
-
-std::string granularity_of(const Config& cfg) {
-  if (has_derived_scale(cfg)) {
-    return "as weight";
-  }
-  if (!cfg.blocks) {
-    return cfg.axis.empty() || has_fixed_range(cfg)
-               ? "tensor"
-               : fmt::format("axis {}", fmt::join(cfg.axis, ","));
-  }
-  std::vector<std::string> parts;
-  for (const auto& [axis, size] : cfg.blocks->sizes) {
-    if (axis == -1 && cfg.blocks->sizes.size() == 1) {
-      return size == kWholeAxis ? "token" : fmt::format("block {}", size);
-    }
-    parts.push_back(
-        size == kWholeAxis ? fmt::format("{}:all", axis)
-                           : fmt::format("{}:{}", axis, size));
-  }
-  return fmt::format("block {}", fmt::join(parts, ","));
-}
 
 std::string calibrator_of(const State& state) {
   const Config& cfg = state.setting.cfg;
@@ -108,10 +48,42 @@ std::string amax_of(const State& state) {
       "{:.4g}..{:.4g} ({})", amax.min().item<float>(), largest, amax.numel());
 }
 
-Row row_of(const Member& member) {
+/// Names each recipe file briefly in its rules, and in full once.
+class RecipeFiles {
+ public:
+  /// `rule` is "<conditions> (<path>:<line>)", and perhaps a preset's name.
+  std::string shorten(const std::string& rule) {
+    const size_t open = rule.find(" (");
+    const size_t slash = rule.rfind('/');
+    const size_t colon = rule.rfind(':', rule.rfind(')'));
+    if (slash == std::string::npos || colon == std::string::npos ||
+        open > slash || slash > colon) {
+      return rule;
+    }
+    const std::string path = rule.substr(open + 2, colon - open - 2);
+    const std::string name = rule.substr(slash + 1, colon - slash - 1);
+    // A second file of the same name keeps its path.
+    return paths_.emplace(name, path).first->second == path
+               ? rule.substr(0, open + 2) + rule.substr(slash + 1)
+               : rule;
+  }
+
+  std::string legend() const {
+    std::string text;
+    for (const auto& [name, path] : paths_) {
+      text += printable(fmt::format("{} is {}", name, path)) + '\n';
+    }
+    return text;
+  }
+
+ private:
+  std::map<std::string, std::string> paths_;
+};
+
+TableRow summary_row(const Member& member, RecipeFiles& files) {
   const State state = member.quantizer->state();
   const Setting& setting = state.setting;
-  Row row{
+  return {
       member.target.name,
       format_of(setting),
       setting.enable ? granularity_of(setting.cfg) : "-",
@@ -120,14 +92,8 @@ Row row_of(const Member& member) {
       member.quantizer->site().placement == Placement::kCache ? "cache" : "-",
       setting.enable && !setting.shared_scale.empty() ? setting.shared_scale
                                                       : "-",
-      setting.rule.empty() ? "-" : setting.rule,
+      setting.rule.empty() ? "-" : files.shorten(setting.rule),
       setting.note};
-  for (std::string& cell : row) {
-    // A note of several lines, or with escape codes, stays in its row.
-    std::ranges::replace_if(
-        cell, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
-  }
-  return row;
 }
 
 } // namespace
@@ -135,46 +101,25 @@ Row row_of(const Member& member) {
 
 std::string summary(ModelRef model) {
   using namespace detail;
-  std::vector<Row> rows{
-      {"quantizer",
-       "format",
-       "granularity",
-       "calibrator",
-       "amax",
-       "placement",
-       "shared scale",
-       "rule",
-       "note"}};
+  RecipeFiles files;
+  std::vector<TableRow> rows;
   size_t enabled = 0;
   for (const Member& member : ModelAccess::members(model)) {
-    rows.push_back(row_of(member));
+    rows.push_back(summary_row(member, files));
     enabled += member.quantizer->handle().is_enabled();
   }
-  std::array<size_t, std::tuple_size_v<Row>> widths{};
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], row[i].size());
-    }
-  }
-  for (const size_t column : kOptionalColumns) {
-    if (std::all_of(rows.begin() + 1, rows.end(), [&](const Row& row) {
-          return row[column] == "-";
-        })) {
-      widths[column] = 0;
-    }
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      if (widths[i] > 0) {
-        table += row[i] + std::string(widths[i] + 2 - row[i].size(), ' ');
-      }
-    }
-    table.erase(table.find_last_not_of(' ') + 1);
-    table += '\n';
-  }
-  return table +
-         fmt::format("{} of {} quantizers enabled\n", enabled, rows.size() - 1);
+  const std::vector<Column> columns{
+      {"quantizer"},
+      {"format"},
+      {"granularity"},
+      {"calibrator"},
+      {"amax"},
+      {"placement", Column::kOptional},
+      {"shared scale", Column::kOptional},
+      {"rule"},
+      {"note"}};
+  return text_table(columns, rows) + files.legend() +
+         fmt::format("{} of {} quantizers enabled\n", enabled, rows.size());
 }
 
 } // namespace attnquant

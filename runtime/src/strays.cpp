@@ -37,17 +37,19 @@ void StrayWatch::note(const Quantizer& quantizer, std::source_location caller) {
       quantizer.member_name());
   const std::lock_guard lock(watches_mutex);
   for (StrayWatch* watch : watches) {
-    watch->strays_.insert(place);
+    watch->strays_[place] |= !quantizer.is_off();
   }
 }
 
+std::map<std::string, bool> StrayWatch::strays() const {
+  const std::lock_guard lock(watches_mutex);
+  return strays_;
+}
+
 void StrayWatch::warn_of_strays() const {
-  std::unique_lock lock(watches_mutex);
-  const std::set<std::string> strays = strays_;
-  lock.unlock();
-  for (const std::string& stray : strays) {
+  for (const auto& [place, is_on] : strays()) {
     warn(
-        stray +
+        place +
         " ran during calibration, but is not under the model being "
         "calibrated, so the recipe did not reach it. Call register_module on "
         "its owner, or use an attnquant::Collector");

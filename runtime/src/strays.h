@@ -1,8 +1,9 @@
-// Notices quantizers that run during a calibration and are not part of it.
+// Notices quantizers that run during a calibration or a comparison, and are not
+// part of it.
 #pragma once
 
 #include <atomic>
-#include <set>
+#include <map>
 #include <source_location>
 #include <string>
 
@@ -24,12 +25,14 @@ class StrayWatch {
   }
   static void note(const Quantizer& quantizer, std::source_location caller);
 
-  /// Gives one warning for each class and line.
+  /// Each class and line, and whether a quantizer was on there.
+  std::map<std::string, bool> strays() const;
+  /// For a calibration: gives one warning for each of those.
   void warn_of_strays() const;
 
  private:
   static std::atomic<bool> active_;
-  std::set<std::string> strays_;
+  std::map<std::string, bool> strays_;
 };
 
 } // namespace attnquant::detail

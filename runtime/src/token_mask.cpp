@@ -27,9 +27,7 @@ thread_local std::vector<ActiveMask> active_masks;
 RealTokens fit(const ActiveMask& active, const at::Tensor& x) {
   const int64_t batch = active.is_real.size(0);
   const int64_t tokens = active.is_real.size(1);
-  // Heads may be folded into the first axis, as bmm needs them.
-  const int64_t rows = x.dim() > 2 ? x.size(0) : 1;
-  if (x.dim() < 2 || x.size(-2) != tokens || rows % batch != 0) {
+  if (!mask_fits(active.is_real, x)) {
     fail(
         "a token mask of [{}, {}] does not fit an input of [{}]. TokenMask's "
         "second argument limits a mask to some quantizers",
@@ -40,16 +38,32 @@ RealTokens fit(const ActiveMask& active, const at::Tensor& x) {
   if (active.real_count == 0 || active.real_count == batch * tokens) {
     return {{}, active.real_count == 0};
   }
-  at::DimVector shape(x.dim(), 1);
-  shape.front() = rows;
-  shape[x.dim() - 2] = tokens;
-  return {reference::beside(x, active.is_real)
-              .unsqueeze(1)
-              .expand({batch, rows / batch, tokens})
-              .reshape(shape)};
+  return {spread_mask(active.is_real, x)};
+}
+
+/// Heads may be folded into the first axis, as bmm needs them.
+int64_t batch_rows(const at::Tensor& x) {
+  return x.dim() > 2 ? x.size(0) : 1;
 }
 
 } // namespace
+
+bool mask_fits(const at::Tensor& is_real, const at::Tensor& x) {
+  return x.dim() >= 2 && x.size(-2) == is_real.size(1) &&
+         batch_rows(x) % is_real.size(0) == 0;
+}
+
+at::Tensor spread_mask(const at::Tensor& is_real, const at::Tensor& x) {
+  const int64_t batch = is_real.size(0);
+  const int64_t tokens = is_real.size(1);
+  at::DimVector shape(x.dim(), 1);
+  shape.front() = batch_rows(x);
+  shape[x.dim() - 2] = tokens;
+  return reference::beside(x, is_real)
+      .unsqueeze(1)
+      .expand({batch, batch_rows(x) / batch, tokens})
+      .reshape(shape);
+}
 
 RealTokens real_tokens(const std::string& name, const at::Tensor& x) {
   for (auto it = active_masks.rbegin(); it != active_masks.rend(); ++it) {
@@ -61,6 +75,15 @@ RealTokens real_tokens(const std::string& name, const at::Tensor& x) {
         real.mask = real.mask.logical_and(real.mask.transpose(-2, -1));
       }
       return real;
+    }
+  }
+  return {};
+}
+
+at::Tensor model_wide_mask() {
+  for (auto it = active_masks.rbegin(); it != active_masks.rend(); ++it) {
+    if (it->pattern == "*") {
+      return it->is_real;
     }
   }
   return {};

@@ -1,0 +1,191 @@
+#include "compare/advice.h"
+
+#include "compare/wording.h"
+#include "operand.h"
+#include "quant/groups.h"
+#include "recipe/config_io.h"
+#include "recipe/config_traits.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace attnquant::detail {
+namespace {
+
+/// Half the noise, which is half a bit.
+constexpr double kWorthwhileGain = 2;
+constexpr double kTooMuchClipping = 0.01;
+
+/// Whether each channel of each head has a table entry of its own.
+bool separates_channels(const Groups& groups, const ChannelAxes& axes) {
+  const auto is_separate = [&](int64_t axis) {
+    return groups.extents[axis] == 1;
+  };
+  return is_separate(*axes.channel) &&
+         std::ranges::all_of(axes.heads, is_separate);
+}
+
+bool has_channel_scales(const Config& cfg, const Tally::Shape& input) {
+  return !cfg.rotate &&
+         separates_channels(Groups::of_scales(cfg, input.sizes), input.axes);
+}
+
+bool removes_offsets(const Config& cfg, const Tally::Shape& input) {
+  // Such a range is taken before the bias is subtracted.
+  return cfg.bias && (!cfg.bias->dynamic || has_dynamic_blocks(cfg)) &&
+         separates_channels(
+             Groups::of_bias(*cfg.bias, input.sizes, input.head_axes),
+             input.axes);
+}
+
+void drop_fixed_range(Config& cfg) {
+  cfg.use_constant_amax = false;
+  cfg.constant_amax.reset();
+  if (cfg.qscheme) {
+    cfg.qscheme->scale.reset();
+    cfg.qscheme->zero_point = 0;
+  }
+}
+
+void add_channel_bias(
+    Config& cfg, const Site& site, const Tally::Shape& input) {
+  cfg.bias = Bias{};
+  if (!site.has_tokens()) {
+    cfg.bias->axes.clear();
+    for (int64_t axis = 0; axis < std::ssize(input.sizes); ++axis) {
+      if (axis != input.axes.channel) {
+        cfg.bias->axes.push_back(axis);
+      }
+    }
+  }
+  // What is left has both signs, and a smaller range.
+  cfg.is_unsigned &= cfg.qscheme.has_value();
+  if (cfg.format == Format::kInteger) {
+    drop_fixed_range(cfg);
+  }
+}
+
+void use_channel_scales(
+    Config& cfg, const Site& site, const Tally::Shape& input) {
+  cfg.axis = input.axes.heads;
+  cfg.axis.push_back(*input.axes.channel);
+  if (site.has_tokens()) {
+    // These hold at every rank.
+    for (int64_t& axis : cfg.axis) {
+      axis -= std::ssize(input.sizes);
+    }
+  }
+  cfg.blocks.reset();
+  cfg.rotate.reset();
+  cfg.dynamic = false;
+  drop_fixed_range(cfg);
+  if (uses_histogram(cfg)) {
+    cfg.calibrator = {};
+  }
+}
+
+/// The noise that a static scale of its own would leave in a channel, if errors
+/// are spread evenly over a step of the grid.
+double noise_with_own_scale(
+    const Channel& channel, const kernels::Grid& grid, bool is_centred) {
+  const double amax =
+      is_centred
+          ? std::max(channel.max - channel.mean(), channel.mean() - channel.min)
+          : channel.amax();
+  double step = 2 * amax / (grid.hi - grid.lo);
+  if (grid.mantissa_bits > 0) {
+    // A value's binade starts at about this share of it.
+    constexpr double kBinade = 0.74;
+    const double power = is_centred ? channel.signal() : channel.squares;
+    step = std::ldexp(
+        std::max(
+            step * grid.min_normal, kBinade * std::sqrt(power / channel.count)),
+        -grid.mantissa_bits);
+  }
+  return channel.count * step * step / 12;
+}
+
+/// By the sum of each channel's noise over its signal. A median would miss an
+/// outlier that wipes out only its own head or block.
+bool channel_scales_would_help(
+    const ChannelTable& table, const kernels::Grid& grid, bool is_centred) {
+  double present = 0;
+  double expected = 0;
+  for (const Channel& channel : table.channels()) {
+    if (channel.half_range() > 0) {
+      present += channel.noise / channel.signal();
+      expected +=
+          noise_with_own_scale(channel, grid, is_centred) / channel.signal();
+    }
+  }
+  return present > kWorthwhileGain * expected;
+}
+
+/// What has to change along with the quantizer's `cfg`.
+std::string side_effects(const State& state, const Config& advised) {
+  std::string text;
+  if (leaves_rotated(state.setting.cfg) && !advised.rotate) {
+    const auto operand = Operand::named(state.name);
+    text += fmt::format(
+        ", and stop rotating {}",
+        operand && operand->letter == 'k' ? "q" : "what cancels its rotation");
+  }
+  if (!state.setting.shared_scale.empty()) {
+    text += ", and take it out of its shared scale";
+  }
+  return text;
+}
+
+} // namespace
+
+std::string advise(
+    const State& state,
+    const Site& site,
+    const Tally& tally,
+    const QuantizerError& error) {
+  const Config& present = state.setting.cfg;
+  const Tally::Shape& input = *tally.largest_input;
+  const bool clips = error.clipped > kTooMuchClipping;
+  Config cfg = present;
+  std::vector<std::string_view> steps;
+  if (!error.offset_channels.empty() && site.role != Role::kWeight &&
+      !removes_offsets(cfg, input)) {
+    add_channel_bias(cfg, site, input);
+    steps.push_back("subtract each channel's mean");
+  }
+  // A weight has no bias, so its offsets too need a scale of their own.
+  const bool has_large_channels =
+      !error.outlier_channels.empty() ||
+      (site.role == Role::kWeight && !error.offset_channels.empty());
+  if (has_large_channels && !has_channel_scales(cfg, input) &&
+      channel_scales_would_help(
+          tally.table, state.parameters.grid, removes_offsets(cfg, input))) {
+    use_channel_scales(cfg, site, input);
+    steps.push_back("give each channel its own scale");
+  }
+  if (clips && has_fixed_range(cfg)) {
+    drop_fixed_range(cfg);
+    steps.push_back("calibrate the range, since the fixed one clips");
+  }
+  if (!steps.empty()) {
+    return fmt::format(
+        "{}{}{}cfg: {}",
+        fmt::join(steps, ", and "),
+        side_effects(state, cfg),
+        kBeforeCfg,
+        to_yaml(cfg));
+  }
+  if (!clips || !calibrates_range(cfg)) {
+    return {};
+  }
+  return cfg.calibrator.method == Calibrator::Method::kMax ||
+                 cfg.calibrator.method == Calibrator::Method::kMinMax
+             ? "calibrate on data like this, which exceeds the range"
+             : "calibrate on data like this, or with calibrator: max, since "
+               "the range clips";
+}
+
+} // namespace attnquant::detail

@@ -1,0 +1,242 @@
+#include <attnquant/compare.h>
+
+#include "compare/diagnosis.h"
+#include "compare/findings.h"
+#include "compare/output_error.h"
+#include "compare/recorder.h"
+#include "compare/snapshot.h"
+#include "compare/wording.h"
+#include "error.h"
+#include "operand.h"
+#include "recipe/writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+/// Unfrozen observers stand still, so that every batch meets the same model.
+std::vector<State> frozen_states(const std::vector<Member>& members) {
+  std::vector<State> states;
+  for (const Member& member : members) {
+    State state = member.quantizer->state();
+    state.name = member.target.name;
+    if (state.mode == Mode::kTraining) {
+      state.mode = Mode::kFrozen;
+    }
+    states.push_back(std::move(state));
+  }
+  if (std::ranges::none_of(
+          states, [](const State& state) { return state.setting.enable; })) {
+    fail(
+        "no quantizer is enabled, so there is nothing to compare; call "
+        "quantize or load_state first");
+  }
+  return states;
+}
+
+/// Runs the model in pairs, with the quantizers off and then on.
+class PairedRuns {
+ public:
+  PairedRuns(ModelRef model, const std::vector<Member>& members)
+      : members_(members),
+        snapshot_(model, members),
+        states_(frozen_states(members)),
+        recorder_(states_),
+        attached_(members, recorder_) {}
+
+  void add(const std::function<at::Tensor()>& run, OutputErrorSum& sum) {
+    const at::Tensor reference = keep_reference(call(run, false));
+    const RunTrace float_trace = recorder_.trace();
+    const at::Tensor output = call(run, true);
+    sum.add(reference, output, recorder_.trace().real_rows(reference));
+    runs_differed_ |= float_trace.started_unlike(recorder_.trace());
+    snapshot_.mark_random_stream();
+    ++count_;
+  }
+
+  void warn_of_unfair_runs() const {
+    attached_.warn_of_strays();
+    if (runs_differed_) {
+      warn(
+          "`run` gave the model other data the second time, so the output's "
+          "error is not that of quantization. It must do the same work each "
+          "time: take the same batch, and start from an empty cache");
+    }
+  }
+
+  int64_t count() const {
+    return count_;
+  }
+  const std::vector<State>& states() const {
+    return states_;
+  }
+  const std::vector<Tally>& tallies() const {
+    return recorder_.tallies();
+  }
+
+ private:
+  at::Tensor call(const std::function<at::Tensor()>& run, bool is_quantized) {
+    snapshot_.rewind();
+    for (size_t i = 0; i < members_.size(); ++i) {
+      members_[i].quantizer->set_state(
+          is_quantized ? states_[i] : State(states_[i].name, {}, {}));
+    }
+    recorder_.start_run(is_quantized);
+    at::Tensor output = run();
+    for (const Member& member : members_) {
+      if (!is_quantized && !member.quantizer->is_off()) {
+        fail("`run` turned quantizers on; call quantize before compare");
+      }
+    }
+    return output;
+  }
+
+  const std::vector<Member>& members_;
+  Snapshot snapshot_;
+  const std::vector<State> states_;
+  Recorder recorder_;
+  const AttachedProbe attached_;
+  int64_t count_ = 0;
+  bool runs_differed_ = false;
+};
+
+/// A rule for whole layers also reaches those that have no bias.
+bool is_reported(const Member& member, const State& state, const Tally& tally) {
+  return state.setting.enable &&
+         (tally.was_called() || member.quantizer->site().role != Role::kBias);
+}
+
+void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
+  std::vector<std::string> unreached;
+  std::vector<std::string> idle;
+  std::vector<std::string> not_finite;
+  bool reached_any = false;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const State& state = runs.states()[i];
+    const Tally& tally = runs.tallies()[i];
+    if (!is_reported(members[i], state, tally)) {
+      continue;
+    }
+    reached_any |= tally.was_called();
+    if (!tally.was_called()) {
+      unreached.push_back(state.name);
+    } else if (tally.rounded == 0) {
+      idle.push_back(state.name);
+    } else if (tally.table.skipped_values()) {
+      not_finite.push_back(state.name);
+    }
+  }
+  if (!reached_any) {
+    fail(
+        "`run` reached no enabled quantizer; it must call the model passed to "
+        "compare");
+  }
+  const auto warn_of = [](const auto& names, std::string_view message) {
+    if (!names.empty()) {
+      warn(fmt::format("{}: {}", message, first_few(names)));
+    }
+  };
+  warn_of(unreached, "`run` never reached these enabled quantizers");
+  warn_of(
+      idle,
+      "these quantizers rounded nothing, since every token was kept exact or "
+      "masked; compare on longer inputs");
+  warn_of(
+      not_finite,
+      "these quantizers got NaN or inf, which their figures leave out");
+}
+
+void add_ranges(const State& state, const Tally& tally, Findings& findings) {
+  if (!tally.table.width()) {
+    return;
+  }
+  ChannelRanges ranges{state.name, tally.table.heads().value_or(1), {}};
+  for (const Channel& channel : tally.table.channels()) {
+    ranges.amax.push_back(channel.amax());
+  }
+  (Operand::named(state.name)->letter == 'k' ? findings.keys : findings.values)
+      .push_back(std::move(ranges));
+}
+
+Comparison gather_comparison(
+    const std::vector<Member>& members, const PairedRuns& runs) {
+  Comparison comparison;
+  Findings findings;
+  Footprint cache;
+  std::vector<std::pair<std::string, Setting>> settings;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const State& state = runs.states()[i];
+    const Tally& tally = runs.tallies()[i];
+    settings.emplace_back(state.name, state.setting);
+    if (is_reported(members[i], state, tally)) {
+      const QuantizerError& error = comparison.quantizers.emplace_back(
+          diagnose(state, members[i].quantizer->site(), tally));
+      findings.median_sqnrs.emplace_back(error.name, error.median_sqnr_db);
+    }
+    if (state.setting.enable && state.setting.cfg.keep_last > 0 &&
+        tally.was_called() && tally.calls <= runs.count()) {
+      findings.caveat =
+          "In one pass, keep_last helps only the last positions. A decoder "
+          "would see less error.";
+    }
+    if (is_key_or_value(state.name)) {
+      const Footprint size = footprint_of(state, tally);
+      cache.values += size.values;
+      cache.bits += size.bits;
+      add_ranges(state, tally, findings);
+    }
+  }
+  std::ranges::stable_sort(
+      comparison.quantizers, {}, [](const QuantizerError& error) {
+        const bool is_missing = std::isnan(error.median_sqnr_db);
+        return std::pair(is_missing, is_missing ? 0 : error.median_sqnr_db);
+      });
+  comparison.bits_per_value = cache.bits / cache.values;
+  findings.recipe = recipe_of(settings).to_yaml();
+  std::move(findings).attach_to(comparison);
+  return comparison;
+}
+
+} // namespace
+} // namespace detail
+
+Comparison compare(
+    ModelRef model,
+    const std::function<at::Tensor()>& run,
+    const CompareOptions& options) {
+  if (!run) {
+    detail::fail("compare needs a function that runs the model");
+  }
+  return compare(model, 1, [&](int64_t) { return run(); }, options);
+}
+
+Comparison compare(
+    ModelRef model,
+    int64_t batches,
+    const std::function<at::Tensor(int64_t)>& run,
+    const CompareOptions& options) {
+  using namespace detail;
+  if (!run || batches < 1) {
+    fail("compare needs a function that runs the model, and one batch or more");
+  }
+  const at::NoGradGuard no_gradient;
+  const std::vector<Member> members = require_members(model);
+  PairedRuns runs(model, members);
+  OutputErrorSum sum(options.logits);
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    runs.add([&] { return run(batch); }, sum);
+  }
+  runs.warn_of_unfair_runs();
+  warn_of_gaps(members, runs);
+  Comparison comparison = gather_comparison(members, runs);
+  comparison.output = sum.result();
+  if (std::isinf(comparison.output.max_error)) {
+    warn("with the quantizers on, the output holds NaN or inf");
+  }
+  return comparison;
+}
+
+} // namespace attnquant

@@ -1,0 +1,39 @@
+// What a Comparison keeps for its reports, beyond its public fields.
+#pragma once
+
+#include <attnquant/compare.h>
+
+#include <string>
+#include <vector>
+
+namespace attnquant::detail {
+
+/// The largest magnitude in each channel of one k or v quantizer's input.
+struct ChannelRanges {
+  std::string name;
+  /// 1 without a head axis.
+  int64_t heads;
+  /// Head by head.
+  std::vector<double> amax;
+};
+
+struct Findings {
+  static const Findings& of(const Comparison& comparison) {
+    static const Findings kNone;
+    return comparison.findings_ ? *comparison.findings_ : kNone;
+  }
+  void attach_to(Comparison& comparison) && {
+    comparison.findings_ = std::make_shared<Findings>(std::move(*this));
+  }
+
+  // All in the model's order.
+  std::vector<std::pair<std::string, double>> median_sqnrs;
+  std::vector<ChannelRanges> keys;
+  std::vector<ChannelRanges> values;
+  /// As YAML.
+  std::string recipe;
+  /// What the reader must know about the output's figures. Mostly empty.
+  std::string caveat;
+};
+
+} // namespace attnquant::detail

@@ -1,0 +1,39 @@
+// A comparison as text for a terminal.
+#include <attnquant/compare.h>
+
+#include "compare/findings.h"
+#include "compare/wording.h"
+
+#include <fmt/format.h>
+
+#include <ostream>
+
+namespace attnquant {
+
+std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
+  using namespace detail;
+  std::string text;
+  for (const auto& [label, value, unit] : headline_figures(comparison)) {
+    text += fmt::format(
+        "{:<17}{}{}{}\n", label, value, unit.empty() ? "" : " ", unit);
+  }
+  if (const std::string& caveat = Findings::of(comparison).caveat;
+      !caveat.empty()) {
+    text += caveat + '\n';
+  }
+  const Ranking ranking(comparison);
+  text += '\n' + text_table(ranking.columns, ranking.rows);
+  if (!ranking.folder.empty()) {
+    text += fmt::format("Sources are in {}\n", printable(ranking.folder));
+  }
+  for (const AdviceGroup& group : advice_groups(comparison)) {
+    text += fmt::format("\n{}\n", printable(group.advice));
+    for (const auto& [name, flags] : group.quantizers) {
+      text += fmt::format(
+          "  {}{}{}\n", printable(name), flags.empty() ? "" : ": ", flags);
+    }
+  }
+  return stream << text;
+}
+
+} // namespace attnquant
