@@ -16,10 +16,10 @@ target_link_libraries(attnquant-example-sources
   PRIVATE attnquant::runtime nlohmann_json::nlohmann_json)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(example gpt2 llama)
+foreach(example gpt2 llama quality)
   add_test(NAME example-${example}
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${example}_test.py)
-  # Both install attnquant into one prefix.
+  # All install attnquant into one prefix.
   set_tests_properties(example-${example} PROPERTIES
     ENVIRONMENT ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR}
     RESOURCE_LOCK example-prefix

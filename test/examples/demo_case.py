@@ -22,12 +22,15 @@ def read_scores(path):
 
 
 class DemoCase(unittest.TestCase):
-    example = None
+    script = None  # Below docs/examples.
+
+    @classmethod
+    def setUpClass(cls):
+        cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory(suffix=" a space")))
+        cls.output = cls.scratch / "offline"
 
     @classmethod
     def run_offline(cls, *options):
-        cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory(suffix=" a space")))
-        cls.output = cls.scratch / "offline"
         cls.offline = cls.demo("--output", cls.output, *options)
         assert cls.offline.returncode == 0, cls.offline.stdout + cls.offline.stderr
         cls.model = cls.output / "random-model"
@@ -36,9 +39,8 @@ class DemoCase(unittest.TestCase):
     @classmethod
     def demo(cls, *options, **variables):
         hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(cls.scratch / "hub")}
-        script = EXAMPLES / cls.example / "demo.py"
         return subprocess.run(
-            [sys.executable, script, "--build-dir", BUILD_DIR, *options],
+            [sys.executable, EXAMPLES / cls.script, "--build-dir", BUILD_DIR, *options],
             env=os.environ | hub | variables,
             capture_output=True,
             text=True,

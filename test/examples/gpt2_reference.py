@@ -1,7 +1,7 @@
 """GPT-2 in NumPy and float64: the oracle for the example's C++ model and its quantizers."""
 
 import numpy as np
-from reference import LanguageModel, log_softmax
+from reference import LanguageModel
 
 
 class Reference(LanguageModel):
@@ -15,13 +15,8 @@ class Reference(LanguageModel):
 
     def attention(self, name, x, quantizer):
         heads = self.linear(f"{name}.c_attn", x).reshape(len(x), 3, self.config["n_head"], -1)
-        q, k, v = (
-            quantizer(f"transformer.{name}.{role}_bmm_quantizer", operand)
-            for role, operand in zip("qkv", heads.transpose(1, 2, 0, 3), strict=True)
-        )
-        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
-        weights = np.exp(log_softmax(np.where(np.tri(len(x)), scores, -np.inf)))
-        return self.linear(f"{name}.c_proj", (weights @ v).swapaxes(0, 1).reshape(x.shape))
+        y = self.attend(f"transformer.{name}", *heads.transpose(1, 2, 0, 3), quantizer)
+        return self.linear(f"{name}.c_proj", y.swapaxes(0, 1).reshape(x.shape))
 
     def logits(self, tokens, quantizer=lambda name, x: x):
         """`quantizer(name, x)` stands in for each quantizer, on [head, token, channel]."""

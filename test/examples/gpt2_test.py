@@ -20,17 +20,18 @@ def example_files():
 
 
 class DemoTest(DemoCase):
-    example = "gpt2"
+    script = "gpt2/demo.py"
 
     @classmethod
     def setUpClass(cls):
+        super().setUpClass()
         cls.files_before = example_files()
         cls.run_offline("--score-tokens", "300")
         cls.reference = Reference(cls.model)
         cls.scores = read_scores(cls.output / "quantized.json")
 
     def test_model_never_mentions_attnquant(self):
-        for name in ("config.h", "model.h", "model.cpp"):
+        for name in ("cache.h", "config.h", "model.h", "model.cpp"):
             self.assertNotRegex((EXAMPLES / "gpt2" / name).read_text(), "(?i)quant")
 
     def test_leaves_the_sources_alone(self):
@@ -43,6 +44,13 @@ class DemoTest(DemoCase):
             self.offline.stdout,
         )
         self.assertIn("transformer.h.1.attn.v_bmm_quantizer", self.offline.stdout)
+
+    def test_compares_each_recipe_and_says_where_its_page_is(self):
+        self.assertRegex(self.offline.stdout, r"k_bmm_quantizer .*model\.cpp:\d+")
+        for label in ("fp8_kv", "int8_kv", "int4_per_token_kv"):
+            page = self.output / f"{label}.html"
+            self.assertIn(str(page), self.offline.stdout)
+            self.assertIn("transformer.h.1.attn.v_bmm_quantizer", page.read_text())
 
     def test_without_the_hub_reports_logit_error_for_perplexity(self):
         self.assertIn("Hugging Face cannot be reached", self.offline.stdout)

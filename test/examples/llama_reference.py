@@ -1,7 +1,7 @@
 """Llama in NumPy and float64, without a cache: the oracle for the example's C++ model."""
 
 import numpy as np
-from reference import LanguageModel, log_softmax
+from reference import LanguageModel
 
 
 class Reference(LanguageModel):
@@ -26,13 +26,8 @@ class Reference(LanguageModel):
             self.linear(f"{name}.{role}_proj", x).reshape(len(x), -1, size).swapaxes(0, 1)
             for role in "qkv"
         )
-        q = quantizer(f"{name}.q_bmm_quantizer", self.rotate(q))
-        k = quantizer(f"{name}.k_bmm_quantizer", self.rotate(k))
-        v = quantizer(f"{name}.v_bmm_quantizer", v)
-        k, v = (np.repeat(heads, len(q) // len(heads), 0) for heads in (k, v))
-        scores = q @ k.swapaxes(1, 2) / np.sqrt(size)
-        weights = np.exp(log_softmax(np.where(np.tri(len(x)), scores, -np.inf)))
-        return self.linear(f"{name}.o_proj", (weights @ v).swapaxes(0, 1).reshape(x.shape))
+        y = self.attend(name, self.rotate(q), self.rotate(k), v, quantizer)
+        return self.linear(f"{name}.o_proj", y.swapaxes(0, 1).reshape(x.shape))
 
     def logits(self, tokens, quantizer=lambda name, x: x):
         """`quantizer(name, x)` stands in for each quantizer, on [head, token, channel]."""

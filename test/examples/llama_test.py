@@ -2,9 +2,7 @@
 
 import json
 import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
 import numpy as np
 from demo_case import BUILD_DIR, EXAMPLES, DemoCase, read_json, read_scores
@@ -19,15 +17,15 @@ CONTEXT = 100
 
 
 class DemoTest(DemoCase):
-    example = "llama"
+    script = "llama/demo.py"
 
     @classmethod
     def setUpClass(cls):
-        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        super().setUpClass()
         for label, cfg in RECIPE_FILES.items():
             rule = f"{{quantizer_name: '*[kv]_bmm_quantizer', cfg: {cfg}}}"
-            (folder / f"{label}.yaml").write_text(f"quant_cfg: [{rule}]")
-        recipes = [*PRESETS, *sorted(folder.iterdir())]
+            (cls.scratch / f"{label}.yaml").write_text(f"quant_cfg: [{rule}]")
+        recipes = [*PRESETS, *sorted(cls.scratch.iterdir())]
         cls.run_offline(
             *(f"--recipe={recipe}" for recipe in recipes),
             *("--context", str(CONTEXT), "--score-tokens", "150", "--time", "1"),

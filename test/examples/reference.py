@@ -17,6 +17,17 @@ class LanguageModel:
         weights = load_file(folder / "model.safetensors")
         self.weights = {name: values.astype(np.float64) for name, values in weights.items()}
 
+    def attend(self, name, q, k, v, quantizer):
+        """Causal attention on [head, token, channel]. The queries are the last tokens'."""
+        q, k, v = (
+            quantizer(f"{name}.{role}_bmm_quantizer", operand)
+            for role, operand in zip("qkv", (q, k, v), strict=True)
+        )
+        k, v = (np.repeat(heads, len(q) // len(heads), 0) for heads in (k, v))
+        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
+        visible = np.tri(k.shape[1])[-q.shape[1] :]
+        return np.exp(log_softmax(np.where(visible, scores, -np.inf))) @ v
+
     def perplexity(self, windows):
         losses = [-log_softmax(self.logits(w))[np.arange(len(w) - 1), w[1:]] for w in windows]
         return np.exp(np.concatenate(losses).mean())

@@ -106,6 +106,19 @@ def make_parser(example: Example, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+@dataclass
+class Model:
+    folder: Path
+    positions: int
+    is_trained: bool
+
+    def check_context(self, context: int) -> None:
+        if context > self.positions:
+            raise ExampleError(
+                f"--context is {context}, but the model has {self.positions} positions"
+            )
+
+
 def read_positions(example: Example, model: Path) -> int:
     path = model / "config.json"
     try:
@@ -114,6 +127,19 @@ def read_positions(example: Example, model: Path) -> int:
         raise ExampleError(
             f"{path} is not the configuration of a {example.family}: {error!r}"
         ) from error
+
+
+def load_model(example: Example, name: str, output: Path) -> Model:
+    """Without Hugging Face, writes the example's random model below `output`."""
+    heading(f"Loading {name}")
+    trained = job.find_model(name)
+    if not trained:
+        print(
+            f"Hugging Face cannot be reached, so this run uses a small {example.family} with\n"
+            "seeded random weights. A folder can stand in place of the model's name."
+        )
+    folder = trained or example.write_random_model(output / "random-model")
+    return Model(folder, read_positions(example, folder), is_trained=trained is not None)
 
 
 def split_tokens(tokens: list[int], options: argparse.Namespace) -> tuple[list[int], list[int]]:
@@ -130,40 +156,32 @@ def prepare(example: Example, options: argparse.Namespace) -> Inputs:
     recipes = job.parse_recipes(options.recipe or example.recipes)
     text = job.read_text(options.text)
 
-    heading(f"Loading {options.model}")
-    trained_model = job.find_model(options.model)
-    if not trained_model:
-        print(
-            f"Hugging Face cannot be reached, so this run uses a small {example.family} with\n"
-            "seeded random weights, and reports logit error in place of perplexity.\n"
-            "--model takes a folder too."
-        )
-    model = trained_model or example.write_random_model(output / "random-model")
-    positions = read_positions(example, model)
-    context = options.context or positions
-    if context > positions:
-        raise ExampleError(f"--context is {context}, but the model has {positions} positions")
-    calibration, scoring = split_tokens(job.tokenize(text, model), options)
+    model = load_model(example, options.model, output)
+    if not model.is_trained:
+        print("The results give logit error in place of perplexity.")
+    context = options.context or model.positions
+    model.check_context(context)
+    calibration, scoring = split_tokens(job.tokenize(text, model.folder), options)
     print(
         f"{options.text.name}: calibrating on the first {len(calibration)} tokens "
         f"and scoring the next {len(scoring)}, in windows of at most {context}."
     )
     output.mkdir(parents=True, exist_ok=True)
     planned = job.Job(
-        model=str(model),
+        model=str(model.folder),
         calibration=job.windows(calibration, context),
         scoring=job.windows(scoring, context),
         recipes=recipes,
         timing_rounds=options.time,
     )
-    return Inputs(project, output, planned, positions, is_trained=trained_model is not None)
+    return Inputs(project, output, planned, model.positions, model.is_trained)
 
 
-def exit_status(demo: Callable[[], None]) -> int:
+def exit_status(main: Callable[[], None], name: str = "demo") -> int:
     try:
-        demo()
+        main()
     except (ExampleError, OSError) as error:
-        print(f"demo: {error}", file=sys.stderr)
+        print(f"{name}: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

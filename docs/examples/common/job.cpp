@@ -9,7 +9,6 @@
 #include "common/json_file.h"
 
 namespace examples {
-namespace {
 
 std::vector<at::Tensor> parse_windows(const nlohmann::json& json) {
   std::vector<at::Tensor> windows;
@@ -19,6 +18,8 @@ std::vector<at::Tensor> parse_windows(const nlohmann::json& json) {
   }
   return windows;
 }
+
+namespace {
 
 Job parse_job(const nlohmann::json& json) {
   TORCH_CHECK(json.at("version") == 1, "is not of version 1");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <nlohmann/json.hpp>
 
 #include <filesystem>
 #include <functional>
@@ -39,6 +40,9 @@ struct Job {
   int timing_rounds = 0;
   Prompt prompt;
 };
+
+/// Lists of token ids, each to a tensor [1, token].
+std::vector<at::Tensor> parse_windows(const nlohmann::json& json);
 
 /// The `main` of a program whose one argument is a job's folder. Calls `run`
 /// with gradients off, and turns an exception into a message and status 2.

@@ -15,11 +15,15 @@ INHERITED_SETTINGS = ["CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "Torch_DIR", "nl
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
+def environment() -> dict[str, str]:
+    return KEEP_FREED_MEMORY | dict(os.environ)
+
+
 def run(*command: str | Path, quiet: bool = False, cwd: Path | None = None) -> None:
     result = subprocess.run(
         command,
         cwd=cwd,
-        env=KEEP_FREED_MEMORY | dict(os.environ),
+        env=environment(),
         stdout=subprocess.PIPE if quiet else None,
         stderr=subprocess.STDOUT if quiet else None,
         text=True,
@@ -56,9 +60,9 @@ class Project:
         tool = self.prefix / "bin" / "attnquant"
         run(tool, "-p", self.build_dir, *options, file, cwd=self.source)
 
-    def build(self, *targets: str) -> None:
+    def build(self, *targets: str, quiet: bool = False) -> None:
         jobs = str(os.cpu_count() or 1)
-        run("cmake", "--build", self.build_dir, "--parallel", jobs, "--target", "all", *targets)
+        run("cmake", "--build", self.build_dir, "-j", jobs, "--target", *targets, quiet=quiet)
 
     def run(self, program: str, job_folder: Path) -> None:
         run(self.build_dir / program, job_folder)

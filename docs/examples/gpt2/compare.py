@@ -3,7 +3,6 @@
 Needs `pip install torch transformers nvidia-modelopt`, which attnquant itself does not.
 """
 
-import argparse
 import json
 import math
 import sys
@@ -14,6 +13,11 @@ import modelopt.torch.quantization as mtq
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.dont_write_bytecode = True
+
+from common.finished_run import parse_folder  # noqa: E402
 
 TOLERANCE = 0.001
 
@@ -72,14 +76,9 @@ def amax_agrees(label: str, ours: dict[str, float], theirs: dict[str, float]) ->
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="the demo's --output folder")
-    folder = parser.parse_args().results
-    try:
-        job = json.loads((folder / "job.json").read_text())
-        unquantized, *scores = json.loads((folder / "quantized.json").read_text())["scores"]
-    except OSError as error:
-        parser.error(f"{folder} holds no finished run of the demo: {error}")
+    folder = parse_folder(__doc__, "job.json", "quantized.json")
+    job = json.loads((folder / "job.json").read_text())
+    unquantized, *scores = json.loads((folder / "quantized.json").read_text())["scores"]
 
     torch.set_grad_enabled(False)
     reference = perplexity(load_model(job), job["scoring"])

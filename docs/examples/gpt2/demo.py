@@ -9,7 +9,8 @@ sys.dont_write_bytecode = True
 
 from common import demo_script, heading  # noqa: E402
 from common.report import print_results  # noqa: E402
-from random_model import write_random_model  # noqa: E402
+
+from gpt2.random_model import write_random_model  # noqa: E402
 
 EXAMPLE = demo_script.Example(
     folder=HERE,
@@ -34,7 +35,7 @@ def demo() -> None:
     project.show_diff("model.cpp")
 
     heading("Building the original program and a rewritten copy")
-    project.build()
+    project.build("all")
 
     heading("Running the rewritten copy")
     project.run("gpt2-quantized", output)
@@ -45,6 +46,9 @@ def demo() -> None:
     heading("Results")
     print_results(output, with_perplexity=inputs.is_trained)
     print(f"\nThe calibrated quantizers are in {output}")
+    print("Open a recipe's page in a browser to see where its error arises:")
+    for recipe in inputs.job.recipes:
+        print(f"  {output / recipe.label}.html")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ AttentionImpl::AttentionImpl(const Config& config) : n_head_(config.n_head) {
   dropout_ = register_module("dropout", nn::Dropout(config.dropout));
 }
 
-torch::Tensor AttentionImpl::forward(const torch::Tensor& x) {
+torch::Tensor AttentionImpl::forward(const torch::Tensor& x, KvCache* cache) {
   const int64_t B = x.size(0), T = x.size(1), C = x.size(2);
   const int64_t head_size = C / n_head_;
 
@@ -27,8 +27,13 @@ torch::Tensor AttentionImpl::forward(const torch::Tensor& x) {
   auto q = qkv[0].view({B, T, n_head_, head_size}).transpose(1, 2);
   auto k = qkv[1].view({B, T, n_head_, head_size}).transpose(1, 2);
   auto v = qkv[2].view({B, T, n_head_, head_size}).transpose(1, 2);
+  if (cache) {
+    k = cache->keys.append(k);
+    v = cache->values.append(v);
+  }
 
-  auto future = torch::ones({T, T}, x.options().dtype(torch::kBool)).triu(1);
+  const int64_t past = k.size(2) - T;
+  auto future = x.new_ones({T, past + T}, torch::kBool).triu(past + 1);
   auto scores = torch::matmul(q, k.transpose(-2, -1));
   scores.div_(std::sqrt(head_size));
   scores.masked_fill_(future, -std::numeric_limits<float>::infinity());
@@ -56,8 +61,8 @@ BlockImpl::BlockImpl(const Config& config) {
   dropout_ = register_module("dropout", nn::Dropout(config.dropout));
 }
 
-torch::Tensor BlockImpl::forward(torch::Tensor x) {
-  x = x + dropout_(attn_(ln_1_(x)));
+torch::Tensor BlockImpl::forward(torch::Tensor x, KvCache* cache) {
+  x = x + dropout_(attn_(ln_1_(x), cache));
   return x + dropout_(mlp_(ln_2_(x)));
 }
 
@@ -73,11 +78,13 @@ TransformerImpl::TransformerImpl(const Config& config) {
   ln_f_ = register_module("ln_f", layer_norm(config));
 }
 
-torch::Tensor TransformerImpl::forward(const torch::Tensor& tokens) {
-  auto positions = torch::arange(tokens.size(1), tokens.options());
+torch::Tensor TransformerImpl::forward(
+    const torch::Tensor& tokens, std::vector<KvCache>* caches) {
+  const int64_t past = caches ? caches->at(0).keys.length() : 0;
+  auto positions = torch::arange(past, past + tokens.size(1), tokens.options());
   auto x = dropout_(wte(tokens) + wpe_(positions));
-  for (const auto& block : *blocks_) {
-    x = block->as<Block>()->forward(x);
+  for (size_t i = 0; i < blocks_->size(); ++i) {
+    x = blocks_[i]->as<Block>()->forward(x, caches ? &caches->at(i) : nullptr);
   }
   return ln_f_(x);
 }

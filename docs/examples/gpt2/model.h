@@ -2,6 +2,9 @@
 
 #include <torch/torch.h>
 
+#include <vector>
+
+#include "cache.h"
 #include "config.h"
 
 namespace gpt2 {
@@ -9,7 +12,7 @@ namespace gpt2 {
 class AttentionImpl : public torch::nn::Module {
  public:
   explicit AttentionImpl(const Config& config);
-  torch::Tensor forward(const torch::Tensor& x);
+  torch::Tensor forward(const torch::Tensor& x, KvCache* cache);
 
  private:
   int64_t n_head_;
@@ -33,7 +36,7 @@ TORCH_MODULE(Mlp);
 class BlockImpl : public torch::nn::Module {
  public:
   explicit BlockImpl(const Config& config);
-  torch::Tensor forward(torch::Tensor x);
+  torch::Tensor forward(torch::Tensor x, KvCache* cache);
 
  private:
   torch::nn::LayerNorm ln_1_{nullptr};
@@ -49,7 +52,10 @@ class TransformerImpl : public torch::nn::Module {
   explicit TransformerImpl(const Config& config);
 
   /// Token ids [batch, token] to hidden states [batch, token, n_embd].
-  torch::Tensor forward(const torch::Tensor& tokens);
+  /// `caches`, if given, has one entry for each layer and holds the tokens
+  /// before these.
+  torch::Tensor forward(
+      const torch::Tensor& tokens, std::vector<KvCache>* caches = nullptr);
 
   torch::nn::Embedding wte{nullptr};
 

@@ -14,6 +14,9 @@
 static void run(const examples::Job& job) {
   const auto checkpoint = gpt2::read_checkpoint(job.model);
 
+  // A few tokens are enough to show where the error arises.
+  const auto sample = job.scoring.at(0).slice(1, 0, 256);
+
   // Without a recipe the quantizers are off.
   std::vector<examples::Candidate> candidates = {
       {"float", examples::make_model<gpt2::LanguageModel>(checkpoint)}};
@@ -31,6 +34,10 @@ static void run(const examples::Job& job) {
           "calibrating " + label, job.calibration, observe);
     });
     std::cout << attnquant::summary(*model) << std::endl;
+    const auto comparison =
+        attnquant::compare(*model, [&] { return model(sample); });
+    comparison.save_html(job.folder / (label + ".html"));
+    std::cout << comparison << std::endl;
     attnquant::save_state(*model, job.state_file(label));
     candidates.push_back({label, model});
   }

@@ -44,3 +44,9 @@ foreach(placement cache product)
   add_program(llama-${placement}-timing timing.cpp ${placement}-model EXCLUDE_FROM_ALL)
   target_link_options(llama-${placement}-timing PRIVATE LINKER:--wrap=${quantizer_call})
 endforeach()
+
+include(../quality/quality.cmake)
+add_quality_program(llama-quality llama-support subject.cpp model.cpp)
+target_include_directories(llama-quality PRIVATE . floats)
+# The quantizers at the product then see the heads that the cache holds, and no copies.
+target_compile_definitions(llama-quality PRIVATE LLAMA_NO_HEAD_REPEAT)

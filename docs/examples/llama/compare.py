@@ -3,7 +3,6 @@
 Needs `pip install torch transformers`, which attnquant itself does not.
 """
 
-import argparse
 import json
 import math
 import sys
@@ -13,20 +12,20 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.dont_write_bytecode = True
+
+from common.finished_run import parse_folder  # noqa: E402
+
 LOGIT_TOLERANCE = 1e-3
 PERPLEXITY_TOLERANCE = 1e-4
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="the demo's --output folder")
-    folder = parser.parse_args().results
-    try:
-        job = json.loads((folder / "job.json").read_text())
-        [ours] = json.loads((folder / "original.json").read_text())["scores"]
-        logits = torch.from_numpy(np.fromfile(folder / "logits.f32", np.float32))
-    except OSError as error:
-        parser.error(f"{folder} holds no finished run of the demo: {error}")
+    folder = parse_folder(__doc__, "job.json", "original.json", "logits.f32")
+    job = json.loads((folder / "job.json").read_text())
+    [ours] = json.loads((folder / "original.json").read_text())["scores"]
+    logits = torch.from_numpy(np.fromfile(folder / "logits.f32", np.float32))
 
     torch.set_grad_enabled(False)
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32).eval()

@@ -76,7 +76,7 @@ def demo() -> None:
     project.show_diff("model.cpp", "--kv-at=cache")
 
     heading("Building")
-    project.build(*(f"llama-{placement}-timing" for placement in timed))
+    project.build("all", *(f"llama-{placement}-timing" for placement in timed))
 
     for program, title in [
         ("original", "Running the original program"),

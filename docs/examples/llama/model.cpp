@@ -18,7 +18,8 @@ static torch::Tensor rotate(const torch::Tensor& x, const Positions& at) {
   return x * at.cos + torch::cat({-halves[1], halves[0]}, -1) * at.sin;
 }
 
-static torch::Tensor repeat_heads(const torch::Tensor& x, int64_t times) {
+[[maybe_unused]] static torch::Tensor repeat_heads(
+    const torch::Tensor& x, int64_t times) {
   const int64_t B = x.size(0), H = x.size(1), T = x.size(2), D = x.size(3);
   return x.unsqueeze(2)
       .expand({B, H, times, T, D})
@@ -64,10 +65,21 @@ torch::Tensor AttentionImpl::forward(
   auto v = split_heads(v_proj_(x), head_dim_);
 
   auto [keys, values] = cache.update(positions.first, k, v);
+#ifndef LLAMA_NO_HEAD_REPEAT
+  // Without these copies, SDPA itself shares each head among its group.
   keys = repeat_heads(keys, group_size_);
   values = repeat_heads(values, group_size_);
+#endif
 
-  auto y = torch::scaled_dot_product_attention(q, keys, values, positions.mask);
+  auto y = torch::scaled_dot_product_attention(
+      q,
+      keys,
+      values,
+      positions.mask,
+      /*dropout_p=*/0,
+      /*is_causal=*/false,
+      /*scale=*/std::nullopt,
+      /*enable_gqa=*/true);
   return o_proj_(y.transpose(1, 2).flatten(2));
 }
 

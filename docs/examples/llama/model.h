@@ -79,7 +79,7 @@ class TransformerImpl : public torch::nn::Module {
  public:
   explicit TransformerImpl(const Config& config);
 
-  /// Token ids [1, token] to hidden states [1, token, hidden_size].
+  /// Token ids [batch, token] to hidden states [batch, token, hidden_size].
   torch::Tensor forward(
       const torch::Tensor& tokens,
       int64_t position,
@@ -98,8 +98,8 @@ class LanguageModelImpl : public torch::nn::Module {
  public:
   explicit LanguageModelImpl(const Config& config);
 
-  /// Token ids [1, token] to logits [1, token, vocab_size]. `caches` has one
-  /// entry for each layer, and holds the `position` tokens before these.
+  /// Token ids [batch, token] to logits [batch, token, vocab_size]. `caches`
+  /// has an entry for each layer, and holds the `position` tokens before these.
   torch::Tensor forward(
       const torch::Tensor& tokens,
       int64_t position,

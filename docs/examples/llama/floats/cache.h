@@ -8,13 +8,16 @@
 
 namespace llama {
 
-/// One layer's keys and values for one sequence, as [1, head, token, channel].
+/// One layer's keys and values, as [batch, head, token, channel].
 class KvCache {
  public:
-  KvCache(const Config& config, int64_t capacity)
+  KvCache(const Config& config, int64_t capacity, int64_t batch = 1)
       : keys_(
             torch::empty(
-                {1, config.num_key_value_heads, capacity, config.head_dim})),
+                {batch,
+                 config.num_key_value_heads,
+                 capacity,
+                 config.head_dim})),
         values_(torch::empty_like(keys_)) {}
 
   /// Writes the new tokens at `position`, and returns all up to the last one.

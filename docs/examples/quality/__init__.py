@@ -1,0 +1,1 @@
+"""The benchmark of `./dev bench quality`. docs/quality.md describes it."""

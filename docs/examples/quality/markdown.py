@@ -1,0 +1,116 @@
+"""The results and the targets, as Markdown tables."""
+
+import math
+from dataclasses import dataclass
+
+from .rows import BASELINE, FIGURES, FLOAT, SEARCHED, Row, number
+
+NOT_MEASURED = "not measured"
+PERPLEXITY_TOLERANCE = 0.002
+INT4_BITS = 4.5
+
+
+@dataclass
+class Score:
+    label: str
+    is_preset: bool
+    bits: float
+    perplexity: float
+    kl_divergence: float
+    top1_agreement: float
+    schedule: str
+
+
+# A model's scores, by label.
+Scores = dict[str, Score]
+
+
+def read_scores(rows: list[Row]) -> Scores:
+    return {
+        row.label: Score(
+            row.label,
+            row.is_preset,
+            schedule=result["schedule"],
+            **{key: number(result[key]) for key in FIGURES},
+        )
+        for row in rows
+        if (result := row.result())
+    }
+
+
+def table(columns: dict[str, str], lines: list[list[str]]) -> str:
+    """`columns` maps each title to its alignment."""
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+        for cells in [list(columns), list(columns.values()), *lines]
+    )
+
+
+def perplexity_change(score: Score, scores: Scores) -> float:
+    return score.perplexity / scores[FLOAT].perplexity - 1
+
+
+def results_table(models: list[tuple[str, Scores]]) -> str:
+    figures = ["Bits", "Perplexity", "Against float", "KL divergence", "Top-1"]
+    columns = {"Model": "---", "Recipe": "---", **dict.fromkeys(figures, "--:"), "Scored": "---"}
+    lines = [
+        [
+            model,
+            f"`{score.label}`",
+            f"{score.bits:.3f}",
+            f"{score.perplexity:.3f}",
+            f"{perplexity_change(score, scores):+.2%}",
+            f"{score.kl_divergence:.5f}",
+            f"{score.top1_agreement:.2%}",
+            score.schedule,
+        ]
+        for model, scores in models
+        for score in scores.values()
+    ]
+    return table(columns, lines)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
+def eight_bit_target(scores: Scores) -> list[str]:
+    # The best is chosen by divergence, since a worse recipe can hit the perplexity by luck.
+    presets = [
+        score
+        for score in scores.values()
+        if score.is_preset and 8 <= score.bits < 9 and not math.isnan(score.kl_divergence)
+    ]
+    if not presets:
+        return ["", NOT_MEASURED]
+    best = min(presets, key=lambda score: score.kl_divergence)
+    change = perplexity_change(best, scores)
+    figure = f"{change:+.3%}, with `{best.label}`, the best of {len(presets)}"
+    return [figure, verdict(abs(change) <= PERPLEXITY_TOLERANCE)]
+
+
+def divergence_target(scores: Scores, label: str, bits: float, share: float) -> list[str]:
+    if label not in scores or BASELINE not in scores:
+        return ["", NOT_MEASURED]
+    score, baseline = scores[label], scores[BASELINE].kl_divergence
+    ratio = score.kl_divergence / baseline if baseline else math.nan
+    figure = f"{ratio:.3f} of the baseline's, at {score.bits:.3f} bits"
+    return [figure, verdict(score.bits <= bits and ratio <= share)]
+
+
+def targets_table(models: list[tuple[str, Scores]], search_bits: float) -> str:
+    lines = []
+    for model, scores in models:
+        targets = {
+            f"The best 8-bit preset: perplexity within {PERPLEXITY_TOLERANCE:.1%} of float": (
+                eight_bit_target(scores)
+            ),
+            f"`int4_kv`: at most {INT4_BITS} bits, and half the baseline's KL divergence": (
+                divergence_target(scores, "int4_kv", INT4_BITS, 0.5)
+            ),
+            f"Searched: at most {search_bits:g} bits, and the baseline's KL divergence": (
+                divergence_target(scores, SEARCHED, search_bits, 1)
+            ),
+        }
+        lines += [[model, target, *cells] for target, cells in targets.items()]
+    return table(dict.fromkeys(["Model", "Target", "Measured", "Result"], "---"), lines)

@@ -1,0 +1,14 @@
+# The program that `./dev bench quality` runs, for the example whose support library is `support`.
+# Further arguments are the sources of its model and of its `load_subject`.
+function(add_quality_program name support)
+  set(quality ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  add_library(${name}-main STATIC EXCLUDE_FROM_ALL
+    ${quality}/decoding.cpp ${quality}/main.cpp ${quality}/predictions.cpp ${quality}/search.cpp)
+  target_link_libraries(${name}-main PUBLIC ${support} attnquant::runtime)
+  target_precompile_headers(${name}-main REUSE_FROM ${support})
+
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
+  target_link_libraries(${name} PRIVATE ${name}-main)
+  target_precompile_headers(${name} REUSE_FROM ${support})
+  attnquant_rewrite(${name} OPTIONS --kv-at=product --strict)
+endfunction()
