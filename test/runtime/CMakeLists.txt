@@ -25,6 +25,7 @@ target_precompile_headers(attnquant-runtime-test PRIVATE support.h)
 target_compile_definitions(attnquant-runtime-test PRIVATE
   ATTNQUANT_GOLDEN_FILE="${CMAKE_CURRENT_SOURCE_DIR}/golden.json"
   ATTNQUANT_LAYER_REFERENCE_FILE="${CMAKE_CURRENT_SOURCE_DIR}/layer_reference.json"
+  ATTNQUANT_STORED_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/stored"
   ATTNQUANT_FILES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/files_test.py"
   ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
 target_link_libraries(attnquant-runtime-test PRIVATE

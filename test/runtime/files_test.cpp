@@ -52,6 +52,29 @@ TEST_F(Files, StateRestoresEveryPreset) {
   }
 }
 
+TEST_F(Files, StoredFilesOfVersion1Open) {
+  const std::filesystem::path stored = ATTNQUANT_STORED_FOLDER;
+  const Tensor seen =
+      ((at::arange(192) * 37).remainder(101) - 40).div(16).view({1, 2, 6, 16});
+  torch::nn::Module owner;
+  std::vector<TensorQuantizer> quantizers;
+  for (int i = 0; i < 10; ++i) {
+    quantizers.emplace_back(owner, "n" + std::to_string(i));
+  }
+  const auto outputs = [&] {
+    std::vector<Tensor> all;
+    for (const TensorQuantizer& quantizer : quantizers) {
+      all.push_back(quantizer(seen));
+    }
+    return at::stack(all);
+  };
+  load_state(owner, stored / "version1.safetensors");
+  EXPECT_TRUE(contains(summary(owner), {"per head", "pair", "9 of 10"}));
+  const Tensor loaded = outputs();
+  quantize(owner, Recipe::load(stored / "version1.yaml"), outputs);
+  EXPECT_BITS(loaded, outputs());
+}
+
 TEST_F(Files, WrongKeysAreListedAndNothingIsLoaded) {
   const std::string bytes = saved(fp8, {x});
   reset_quantizers(model);
