@@ -565,6 +565,8 @@ TEST_F(Compare, LayerQuantizersAreMeasuredToo) {
   const auto run = [&] { return net.quantizers(net.conv)(x); };
   quantize(net, Recipe::preset("8a8w"), run);
   std::map<std::string, QuantizerError> errors;
+  // The clipped bias must not use up a warning that is given only once.
+  const c10::WarningUtils::WarnAlways always;
   warnings_of([&] {
     for (const QuantizerError& error : compare(net, run).quantizers) {
       EXPECT_EQ(error.file, __FILE__);
@@ -581,6 +583,37 @@ TEST_F(Compare, LayerQuantizersAreMeasuredToo) {
   EXPECT_EQ(weight.outlier_channels.at(0).channel, 4);
   EXPECT_TRUE(contains(weight.advice, {"axis: [0]"}));
   EXPECT_DOUBLE_EQ(errors.at("conv.bias_quantizer").clipped, 1 / 6.0);
+}
+
+TEST_F(Compare, AdviceFitsAConvolutionsChannelsAndARotatedPair) {
+  struct Net : Site {
+    LayerQuantizers conv{*this, "conv", Layer::kConv};
+  } net;
+  const Tensor image = keys.clone();
+  image.select(1, 1) += 500;
+  const auto error_with = [&](const std::string& cfg) {
+    const auto run = [&] { return net.conv.input(image); };
+    quantize(
+        net,
+        Recipe::parse(
+            "quant_cfg: [{quantizer_name: '*input*', cfg: " + cfg + "}]"),
+        run);
+    return compare(net, run).quantizers.at(0);
+  };
+  const QuantizerError before = error_with("{num_bits: 8}");
+  EXPECT_EQ(before.offset_channels.at(0).channel, 1);
+  EXPECT_FALSE(before.offset_channels.at(0).head);
+  EXPECT_LT(before.median_sqnr_db, 3);
+  EXPECT_GT(error_with(advised_cfg(before)).median_sqnr_db, 35);
+
+  const Tensor huge = keys.clone();
+  huge.select(-1, 3) *= 1000;
+  const auto run = [&] { return net.k(huge) + net.v(keys); };
+  quantize(net, Recipe::preset("nvfp4_rotate_kv"), run);
+  const QuantizerError rotated = compare(net, run).quantizers.at(0);
+  EXPECT_LT(rotated.median_sqnr_db, 0);
+  EXPECT_EQ(rotated.outlier_channels.at(0).channel, 3);
+  EXPECT_TRUE(contains(rotated.advice, {"stop rotating q"}));
 }
 
 TEST_F(Compare, JsonAndPageHoldAnyNameAsText) {
@@ -629,6 +662,7 @@ TEST_F(Compare, ThePageOfALargeModelStaysSmall) {
   }
   quantize(layers, Recipe::preset("int8_per_token_kv"));
   const Tensor wide = torch::randn({1, 8, 4, 128});
+  wide[0][3][2][100] = -50;
   compare(layers, [&] {
     Tensor sum = torch::zeros_like(wide);
     for (const auto& site : sites) {
@@ -638,6 +672,7 @@ TEST_F(Compare, ThePageOfALargeModelStaysSmall) {
   }).save_html(path("report.html"));
   const std::string page = read(path("report.html"));
   EXPECT_EQ(occurrences(page, "<img"), 160);
+  EXPECT_EQ(occurrences(page, "largest 50 in head 3 channel 100"), 160);
   EXPECT_EQ(occurrences(page, "<circle"), 160);
   EXPECT_LT(page.size(), 600'000);
 }

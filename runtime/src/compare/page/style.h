@@ -92,6 +92,7 @@ table { width: 100%; margin-top: 10px; border-collapse: collapse; font-size: 13p
 th, td { padding: 5px 18px 5px 0; text-align: left; white-space: nowrap; }
 th { color: var(--faint); font-weight: 500; }
 td { border-top: 1px solid var(--rule); font-variant-numeric: tabular-nums; }
+td:last-child { min-width: 240px; color: var(--faint); white-space: normal; }
 .number { text-align: right; }
 .flags { color: var(--warn); }
 
