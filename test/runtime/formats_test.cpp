@@ -154,7 +154,10 @@ class RandomCase {
     std::vector<int64_t> order{0, 1, 2, 3};
     std::shuffle(order.begin(), order.end() - pick({0, 1, 1}), random_);
     const std::vector<int64_t> sizes{
-        pick({1, 2}), pick({1, 3}), tokens, pick({1, 8, 33, 64, 80, 100})};
+        pick({1, 2}),
+        pick({1, 3}),
+        tokens,
+        pick({1, 8, 33, 34, 64, 80, 100, 128})};
     std::vector<int64_t> strides(4);
     int64_t stride = pick({1, 1, 1, 2});
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {

@@ -1,7 +1,6 @@
 #include "kernels/kernels.h"
 
 #include <algorithm>
-#include <cmath>
 
 // The loops use fixed vectors of at most 256 bits, so wider and scalable
 // targets would only add code.
@@ -17,6 +16,7 @@
 
 #include "kernels/absmax-inl.h"
 #include "kernels/formats-inl.h"
+#include "kernels/hadamard-inl.h"
 #include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -115,59 +115,6 @@ struct ShiftOp {
 template <typename Storage, bool kPerColumn>
 void shift_tile(const Tile& tile, const float* table, float sign) {
   transform<Storage>(tile, ShiftOp<Storage, kPerColumn>{table, sign});
-}
-
-/// Each pass writes the sums of neighbours and then their differences, which
-/// amounts to butterflies at strides 1, 2, 4 and so on. Returns the buffer that
-/// holds the result.
-HWY_NOINLINE const float* butterflies(float* from, float* to, int64_t count) {
-  const int64_t half = count / 2;
-  for (int64_t stride = 1; stride < count; stride *= 2) {
-    int64_t i = 0;
-    for (; i + kLanes <= half; i += kLanes) {
-      const Pair v = EvenOdd::load_table(from + 2 * i);
-      hn::StoreU(hn::Add(v.first, v.second), kF, to + i);
-      hn::StoreU(hn::Sub(v.first, v.second), kF, to + half + i);
-    }
-    for (; i < half; ++i) {
-      to[i] = from[2 * i] + from[2 * i + 1];
-      to[half + i] = from[2 * i] - from[2 * i + 1];
-    }
-    std::swap(from, to);
-  }
-  return from;
-}
-
-template <typename Storage>
-void hadamard_tile(const Tile tile) {
-  const int64_t size = tile.columns;
-  const int64_t count = std::min(size, kStep);
-  const Floats scale = splat(static_cast<float>(1 / std::sqrt(size)));
-  HWY_ALIGN float values[kMaxHadamardSize];
-  HWY_ALIGN float spare[kMaxHadamardSize];
-  std::fill_n(spare, kStep, 0.0f); // A short row is read as a whole step.
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const auto* in = in_row<Storage>(tile, row);
-    auto* out = out_row<Storage>(tile, row);
-    Padded<typename Storage::Element> short_row;
-    if (count < kStep) {
-      short_row = {in, count};
-    }
-    for (int64_t i = 0; i < size; i += kStep) {
-      Storage::store_table(
-          Storage::load(count < kStep ? short_row.values : in + i), values + i);
-    }
-    const float* result = butterflies(values, spare, size);
-    for (int64_t i = 0; i < size; i += kStep) {
-      const Pair v = Storage::load_table(result + i);
-      Storage::store(
-          {hn::Mul(v.first, scale), hn::Mul(v.second, scale)},
-          count < kStep ? short_row.values : out + i);
-    }
-    if (count < kStep) {
-      short_row.copy_to(out, count);
-    }
-  }
 }
 
 void absmax(const Tile& tile, float* table, bool skip_nan) {

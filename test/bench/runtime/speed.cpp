@@ -56,6 +56,15 @@ constexpr Case kCases[] = {
     {"int8 affine", 0, "{qscheme: affine}"},
     {"FP8 with bias", 0, "{num_bits: e4m3, bias: {-2: null, -4: null}}"},
     {"FP8 rotated", 0, "{num_bits: e4m3, rotate: true}"},
+    {"int4 as Q4_0",
+     0,
+     "{num_bits: 4, block_sizes: {-1: 32, type: dynamic, scale_bits: e5m10, "
+     "signed_scale: true}}"},
+    {"int4_kv's keys",
+     0,
+     "{num_bits: 4, block_sizes: {-1: 64, type: dynamic, scale_bits: e5m10, "
+     "signed_scale: true}, rotate: {enable: true, mode: rotate_back}, "
+     "bias: {-2: null, -4: null}, keep_first: 1, keep_last: 10}"},
     {kAten, 0, nullptr},
 };
 
@@ -96,7 +105,7 @@ double measure(const Case& test, const at::Tensor& x) {
         x, [&] { at::fake_quantize_per_tensor_affine(x, 0.03, 0, -128, 127); });
   }
   torch::nn::Module owner;
-  const attnquant::TensorQuantizer quantizer{owner, "k_bmm_quantizer"};
+  const attnquant::TensorQuantizer quantizer{owner, "keys"};
   const Action call = [&] { quantizer(x); };
   double ratio = 0;
   if (test.cfg) {
@@ -104,6 +113,8 @@ double measure(const Case& test, const at::Tensor& x) {
         std::string("quant_cfg: [{regex: k, cfg: ") + test.cfg + "}]");
     attnquant::quantize(owner, recipe, [&] {
       call();
+      // A lone token may be an exact one, which calibrates nothing.
+      quantizer(at::randn({1, 32, 2, 128}, x.options()));
       if (test.name == kCalibration) {
         ratio = ratio_to_clone(x, call);
       }
