@@ -616,6 +616,36 @@ TEST_F(Compare, AdviceFitsAConvolutionsChannelsAndARotatedPair) {
   EXPECT_TRUE(contains(rotated.advice, {"stop rotating q"}));
 }
 
+TEST_F(Compare, EveryPresetWorksAtEveryRankBehindACollector) {
+  Collector collector;
+  const struct Owner {
+    TensorQuantizer q{*this, "q_bmm_quantizer"};
+    TensorQuantizer k{*this, "k_bmm_quantizer"};
+    TensorQuantizer v{*this, "v_bmm_quantizer"};
+  } owner;
+  collector.close();
+  for (const std::string& preset : Recipe::preset_names()) {
+    for (const Tensor& input :
+         {keys[0][0],
+          keys[0].to(torch::kHalf),
+          keys.to(torch::kDouble),
+          keys.unsqueeze(0)}) {
+      SCOPED_TRACE(preset + " at rank " + std::to_string(input.dim()));
+      const auto run = [&] {
+        return owner.q(input) * owner.k(input) + owner.v(input);
+      };
+      quantize(collector, Recipe::preset(preset), run);
+      const Comparison c = compare(collector, run);
+      EXPECT_GE(c.quantizers.size(), 2);
+      for (const QuantizerError& error : c.quantizers) {
+        EXPECT_GT(error.median_sqnr_db, 12);
+        EXPECT_NEAR(error.median_sqnr_db, error.sqnr_db, 1.5);
+        EXPECT_EQ(error.advice, "");
+      }
+    }
+  }
+}
+
 TEST_F(Compare, JsonAndPageHoldAnyNameAsText) {
   struct Odd : torch::nn::Module {
     TensorQuantizer exact{*this, "<script>\"\\\n\xff&_k_bmm_quantizer"};
@@ -692,6 +722,17 @@ TEST_F(Compare, TheSummaryNamesNewKeysAndARecipeFileOnce) {
        "block 8, first 4 exact, last 16 exact"}));
   EXPECT_EQ(occurrences(table, "(my (old) recipe.yaml:2)"), 4);
   EXPECT_EQ(occurrences(table, file.string()), 1);
+}
+
+// As in a mirror. This comes last, since it renames the rest of the file.
+TEST_F(Compare, TheSourceIsTheOneThatALineDirectiveNames) {
+  const Single single("{type: dynamic}");
+#line 41 "/home/caf\xe9/attention.cpp"
+  const Comparison c = compare(single, [&] { return single.quantizer(x); });
+  const json entry = json::parse(c.to_json())["quantizers"][0];
+  EXPECT_EQ(entry["file"], "/home/caf\uFFFD/attention.cpp");
+  EXPECT_EQ(entry["line"], 41);
+  EXPECT_TRUE(contains(printed(c), {" attention.cpp:41", "in /home/caf\xe9/"}));
 }
 
 } // namespace
