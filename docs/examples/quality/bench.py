@@ -34,7 +34,7 @@ from quality.slices import Slices, token_range  # noqa: E402
 EXAMPLES = {"gpt2": gpt2.demo.EXAMPLE, "llama": llama.demo.EXAMPLE}
 # The search decodes this many tokens for each candidate of each quantizer, and Llama has 60.
 SEARCH_STEPS = {"gpt2": 64, "llama": 32}
-# Each process takes up to 2 GB.
+# Limited, because each process holds its own model and caches.
 DEFAULT_JOBS = min(os.cpu_count() or 1, 4)
 
 
