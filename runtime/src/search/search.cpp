@@ -283,6 +283,7 @@ class Search {
       members_[i].quantizer->set_state(states[i]);
     }
     snapshot_.rewind();
+    const at::NoGradGuard no_gradient;
     return run_();
   }
 
@@ -319,6 +320,9 @@ SearchResult search_recipe(
     const std::function<at::Tensor()>& run,
     const SearchOptions& options) {
   using namespace detail;
+  if (!run) {
+    fail("search_recipe needs a function that runs the model");
+  }
   if (!std::isfinite(options.bits) || options.bits <= 0) {
     fail(
         "search_recipe needs a positive budget in `bits`, not {}",
