@@ -14,22 +14,10 @@ from user import (
     link_flags,
 )
 
-START = """\
-cmake_minimum_required(VERSION 3.25)
-project(net CXX)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-add_executable({target} src/attention.cpp src/main.cpp)
-"""
 FETCHING = [block for block in blocks("cmake") if "FetchContent_Declare" in block.text]
 
 
 class Builds(UserTest):
-    def configure(self, target, text, *options):
-        self.write("CMakeLists.txt", START.format(target=target) + text)
-        self.env |= {"CXX": CLANG, "CXXFLAGS": ""}
-        self.call("cmake", "-B", "build", *options)
-
     def assert_quantizes(self, program):
         self.assertRegex(self.call(self.root / program).out, r"k_bmm_quantizer +fp8")
 
@@ -42,8 +30,8 @@ class Builds(UserTest):
         elif "attnquant_rewrite" not in text:
             self.tool("-i", "src/attention.cpp", "--", *TORCH_FLAGS)
         target = re.search(used, text)[1]
-        quick = f"target_compile_options({target} PRIVATE {shlex.join(PRECOMPILED)})\n"
-        self.configure(target, text + quick, f"-DCMAKE_PREFIX_PATH={self.install()}")
+        self.write_cmake_lists(target, text)
+        self.call("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={self.install()}")
         self.call("cmake", "--build", "build", "--parallel", "2")
         self.assert_quantizes(f"build/{target}")
 
@@ -51,9 +39,9 @@ class Builds(UserTest):
     def test_fetch_content_configures(self, sample):
         """Building it takes as long as attnquant does; tool-install has that as an option."""
         text = self.with_repository(sample.text) + "attnquant_rewrite(model)\n"
-        self.configure(
-            "model",
-            text,
+        self.write_cmake_lists("model", text)
+        self.call(
+            *("cmake", "-B", "build"),
             f"-DCMAKE_PREFIX_PATH={SETTINGS['llvm_prefix']}",
             f"-DTorch_DIR={SETTINGS['torch_cmake_dir']}",
         )

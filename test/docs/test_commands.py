@@ -69,6 +69,8 @@ class InTheUsersProject(UserTest):
 class InTheCheckout(UserTest):
     def setUp(self):
         super().setUp()
+        self.write_cmake_lists("my_model", blocks("cmake", "README.md#on-your-model")[0].text)
+        shutil.move(self.root, self.outer / "home/my-model")
         self.root = self.outer / "attnquant"
         self.copy_checkout(self.root)
         shutil.copy(
@@ -103,6 +105,9 @@ class InTheCheckout(UserTest):
                 continue
             for pattern, smaller, _ in REDUCED:
                 command = re.sub(pattern, smaller, command)
+            # The default folder may hold the results of a real run.
+            if re.match(r"\./dev (demo|bench quality)", command) and "--output" not in command:
+                command += " --output results"
             for written, real in self.places.items():
                 command = command.replace(written, real)
             self.shell(command)

@@ -3,9 +3,10 @@
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
-from pages import PAGES, RUN, blocks, column
+from pages import BLOCKS, PAGES, RUN, blocks, column
 from scratch import CHECKOUT
 from user import (
     CLANG,
@@ -25,13 +26,23 @@ CONFIGS = [span for span in column("`cfg`") if ": " in span.text] + [
     for span in PAGES["docs/formats.md"].spans
     if re.match(r"(calibrator|bias|rotate|\w*constant_amax|keep_\w+): ", span.text)
 ]
-RUN.update(CODE + RECIPES)
+OUTPUTS = [
+    after
+    for before, after in pairwise(BLOCKS)
+    if after.language == "text" and before in CODE and before.section == after.section
+]
+RUN.update(CODE + RECIPES + OUTPUTS)
 
 INCLUDE = re.compile(r"^#include <.*>$", re.M)
 
 
 def located(sample, code):
     return f'#line {sample.line} "{sample.page}"\n{code}\n'
+
+
+def wording(line):
+    """The line without the numbers and names that depend on the model."""
+    return re.sub(r"\S*(\d|_quantizer)\S*", "#", line).split()
 
 
 def test_of(sample, index, body):
@@ -105,4 +116,9 @@ class Program(UserTest):
         shutil.copytree(HERE / "cpp", self.root / "cpp")
         self.write_tests()
         self.build()
-        self.call("./tests", "--gtest_brief=1")
+        printed = self.call("./tests", "--gtest_brief=1").out
+        wordings = [wording(line) for line in printed.splitlines()]
+        for sample in OUTPUTS:
+            for line in sample.text.splitlines():
+                if line != "..." and wording(line) not in wordings:
+                    self.fail(f"{sample}: no line like\n{line}\nwas printed:\n{printed}")

@@ -15,6 +15,16 @@ TORCH_LIBRARIES = Path(SETTINGS["torch_library_dir"])
 TORCH_FLAGS = SETTINGS["torch_flags"].split(";")
 PRECOMPILED = ["-include-pch", SETTINGS["torch_pch"]]
 
+# LibTorch was precompiled by this compiler, without the environment's flags.
+CMAKE_START = f"""\
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_CXX_COMPILER "{CLANG}")
+project(net CXX)
+set(CMAKE_CXX_FLAGS "")
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-include-pch "{SETTINGS["torch_pch"]}")
+"""
+
 
 def link_flags(*folders):
     found = [flag for folder in folders for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
@@ -48,6 +58,10 @@ class UserTest(ScratchTest):
             for source in sorted(self.root.glob("src/*.cpp"))
         ]
         self.database(*entries)
+
+    def write_cmake_lists(self, target, text):
+        program = f"add_executable({target} src/attention.cpp src/main.cpp)\n"
+        self.write("CMakeLists.txt", CMAKE_START + program + text)
 
     def install(self):
         prefix = self.outer / "prefix"

@@ -41,9 +41,9 @@ class Sample : public CleanTest {
   /// Expects the recipe to change the logits, and to keep them finite.
   void apply(const attnquant::Recipe& applied) {
     attnquant::reset_quantizers(*model);
-    const torch::Tensor exact = run();
+    const torch::Tensor exact = model->forward(test_batch);
     attnquant::quantize(*model, applied, loop);
-    const torch::Tensor rounded = run();
+    const torch::Tensor rounded = model->forward(test_batch);
     EXPECT_FALSE(rounded.equal(exact));
     EXPECT_TRUE(rounded.isfinite().all().item<bool>());
   }
@@ -59,7 +59,10 @@ class Sample : public CleanTest {
       model->forward(batch);
     }
   };
+  /// Two steps of a decoder, whose keys grow by one token.
   std::function<torch::Tensor()> run = [this] {
-    return model->forward(test_batch);
+    const torch::Tensor first = model->forward(test_batch.slice(1, 0, -1));
+    const torch::Tensor second = model->forward(test_batch);
+    return torch::stack({first.select(1, -1), second.select(1, -1)}, 1);
   };
 };

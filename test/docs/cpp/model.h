@@ -26,7 +26,7 @@ struct SelfAttention : AttentionImpl {
     // Trained keys have such channels, and `compare` flags them.
     Tensor k = k_proj(x);
     k.select(-1, 3).mul_(60);
-    k.select(-1, 7).add_(40);
+    k.select(-1, 7).add_(offset);
     return forward(heads(x) * 0.1, heads(k), heads(v_proj(x)))
         .transpose(1, 2)
         .flatten(2);
@@ -35,6 +35,7 @@ struct SelfAttention : AttentionImpl {
     return x.unflatten(-1, {kHeads, kHeadSize}).transpose(1, 2);
   }
 
+  float offset = 0;
   torch::nn::Linear k_proj =
       register_module("k_proj", torch::nn::Linear(kWidth, kWidth));
   torch::nn::Linear v_proj =
@@ -52,6 +53,7 @@ struct Model : torch::nn::Module {
     for (const char* name : {"0", "1", "2"}) {
       blocks.push_back(list->register_module(name, std::make_shared<Block>()));
     }
+    blocks.front()->attn->offset = 40;
   }
 
   Tensor forward(const Tensor& tokens) {
