@@ -88,6 +88,7 @@ attnquant_runtime_part(attnquant_runtime_tensors
   src/quant/tiling.cpp
   src/quantizer.cpp
   src/report.cpp
+  src/rotation_pairs.cpp
   src/search/cache_shapes.cpp
   src/search/search.cpp
   src/setting_text.cpp

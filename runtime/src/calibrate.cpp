@@ -4,6 +4,7 @@
 #include "error.h"
 #include "links.h"
 #include "recipe/config_traits.h"
+#include "rotation_pairs.h"
 #include "soundness.h"
 #include "strays.h"
 #include "transaction.h"
@@ -150,7 +151,8 @@ void quantize(
 
   check_links(members, states);
   check_exact_tokens(members, states);
-  if (const auto fault = find_uncancelled_rotation(states)) {
+  share_rotation_sizes(members, states);
+  if (const auto fault = find_uncancelled_rotation(members, states)) {
     throw_error(*fault);
   }
   warn_of_lone_scales(states);

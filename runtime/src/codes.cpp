@@ -59,14 +59,15 @@ class Codec {
   }
 
   Encoded encode(const at::Tensor& input) const {
+    const at::Tensor wide = input.to(working_type(cfg_, input.scalar_type()));
     const at::Tensor x =
-        shift(cfg_.rotate ? rotate(input, *cfg_.rotate) : input, -1);
+        shift(cfg_.rotate ? rotate(wide, *cfg_.rotate) : wide, -1);
     check_sign(x, cfg_);
     const Groups groups = Groups::of_scales(cfg_, x.sizes());
     Encoded encoded{
         .scale_divides = grid_.rounding == kernels::Rounding::kInteger &&
                          grid_.scale_format == ScaleFormat::kFloat32,
-        .dtype = x.scalar_type()};
+        .dtype = input.scalar_type()};
     Scales scales;
     if (grid_.scale_format == ScaleFormat::kE4M3) {
       encoded.tensor_scale =
@@ -104,10 +105,12 @@ class Codec {
       }
     }
     const at::Tensor y = shift(
-        reference::from_grid(points, groups, grid_, scales).to(encoded.dtype),
+        reference::from_grid(points, groups, grid_, scales)
+            .to(working_type(cfg_, encoded.dtype)),
         +1);
-    return cfg_.rotate && cfg_.rotate->rotate_back ? rotate(y, *cfg_.rotate)
-                                                   : y;
+    return cfg_.rotate && cfg_.rotate->rotate_back
+               ? rotate(y, *cfg_.rotate).to(encoded.dtype)
+               : y;
   }
 
  private:

@@ -13,6 +13,10 @@
 namespace attnquant::detail {
 
 struct Member {
+  bool is_at_cache() const {
+    return quantizer->site().placement == Placement::kCache;
+  }
+
   Target target;
   std::shared_ptr<Quantizer> quantizer;
   /// For a weight quantizer whose layer is registered beside it.

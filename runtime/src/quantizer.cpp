@@ -178,7 +178,9 @@ at::Tensor Quantizer::process_canonical(
     return fake_quantize(x, head_axes, cfg, state_.parameters);
   }
 
-  const at::Tensor rotated = cfg.rotate ? rotate(x, *cfg.rotate) : at::Tensor();
+  const at::Tensor rotated =
+      cfg.rotate ? rotate(x.to(working_type(cfg, x.scalar_type())), *cfg.rotate)
+                 : at::Tensor();
   std::unique_lock lock(mutex_);
   if (state_.calibrates()) {
     observe(cfg.rotate ? rotated : x, head_axes);

@@ -4,8 +4,6 @@
 
 #include "collection.h"
 
-#include <optional>
-#include <string>
 #include <vector>
 
 namespace attnquant::detail {
@@ -13,10 +11,6 @@ namespace attnquant::detail {
 /// Fails for exact tokens where a token's position is unknown.
 void check_exact_tokens(
     const std::vector<Member>& members, const std::vector<State>& states);
-
-/// Describes the first rotation that changes what attention computes.
-std::optional<std::string> find_uncancelled_rotation(
-    const std::vector<State>& states);
 
 /// At the cache, a statistic across tokens covers only the new ones.
 void warn_of_statistics_across_new_tokens(

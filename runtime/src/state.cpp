@@ -4,6 +4,7 @@
 #include "error.h"
 #include "links.h"
 #include "recipe/config_traits.h"
+#include "rotation_pairs.h"
 #include "soundness.h"
 #include "state_file.h"
 #include "transaction.h"
@@ -76,7 +77,7 @@ void install_all(
     check_exact_tokens(members, states);
   });
   // Earlier releases wrote such files, and they must still open.
-  if (const auto fault = find_uncancelled_rotation(states)) {
+  if (const auto fault = find_uncancelled_rotation(members, states)) {
     warn(source.string() + ": " + *fault);
   }
   Transaction transaction(members);

@@ -483,6 +483,64 @@ TEST_F(Compare, DoubtfulRunsGetAWarning) {
   EXPECT_TRUE(std::isfinite(c.quantizers[0].median_sqnr_db));
 }
 
+TEST_F(Compare, AStaleCacheGetsAWarningAtTheCacheToo) {
+  torch::nn::Module owner;
+  const TensorQuantizer k(owner, "k_bmm_quantizer", Placement::kCache);
+  quantize(owner, recipe_for_all("{type: dynamic}"));
+  const Tensor keys = at::randn({4, 8});
+  std::vector<Tensor> cache;
+  const auto warnings = [&](bool clears) {
+    return warnings_of([&] {
+      compare(owner, [&] {
+        cache.resize(clears ? 0 : cache.size());
+        cache.push_back(k(keys));
+        return at::cat(cache).sum(0);
+      });
+    });
+  };
+  EXPECT_EQ(warnings(true), "");
+  EXPECT_TRUE(contains(warnings(false), {"empty cache"}));
+}
+
+TEST_F(Compare, BitsAreCountedForAContext) {
+  const Tensor keys = at::randn({3, 2, 16, 32});
+  const Single single("{num_bits: 4, keep_first: 4, " + kPerToken + "}");
+  const auto at = [&](std::optional<int64_t> context) {
+    return compare(
+        single, [&] { return single.quantizer(keys); }, {.context = context});
+  };
+  EXPECT_TRUE(contains(printed(at({})), {"11.75 bits at 16 tokens"}));
+  const Comparison longer = at(1024);
+  EXPECT_EQ(longer.bits_per_value, (4 * 32 + 1020 * 5) / 1024.0);
+  EXPECT_EQ(longer.quantizers[0].bits_per_value, longer.bits_per_value);
+  EXPECT_EQ(json::parse(longer.to_json())["context"], 1024);
+  EXPECT_ERROR(at(0), "`context`");
+}
+
+const std::string kFourBitKeys =
+    "{num_bits: 4, bias: {-2: null, -4: null}, "
+    "block_sizes: {-1: 64, type: dynamic, signed_scale: true}, "
+    "rotate: {enable: true, mode: rotate_back}}";
+
+TEST_F(Compare, AMeanThatHasMovedAsksForCalibration) {
+  const Tensor keys = at::randn({1, 2, 64, 64});
+  keys.select(3, 3).add_(100);
+  const Single single(kFourBitKeys, {keys});
+  EXPECT_EQ(measure(single, keys).advice, "");
+  keys.select(3, 7).add_(500);
+  EXPECT_TRUE(contains(measure(single, keys).advice, {"calibrate", "means"}));
+}
+
+TEST_F(Compare, ARotationIsKeptWhereChannelScalesWouldAddNoise) {
+  const Tensor keys = at::randn({1, 2, 256, 80});
+  keys.select(3, 9).mul_(29);
+  const QuantizerError rotated = measure(kFourBitKeys, keys);
+  ASSERT_FALSE(rotated.outlier_channels.empty());
+  ASSERT_LT(
+      measure("{num_bits: 4, axis: [1, 3]}", keys).sqnr_db, rotated.sqnr_db);
+  EXPECT_EQ(rotated.advice, "");
+}
+
 TEST_F(Compare, PaddingDoesNotCount) {
   const Single single("{num_bits: 4, constant_amax: 2}");
   const Tensor padded = torch::constant_pad_nd(keys, {0, 0, 0, 9}, 1e4);

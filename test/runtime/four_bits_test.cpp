@@ -241,6 +241,14 @@ TEST_F(FourBits, ARotationMustCancel) {
       "");
   EXPECT_TRUE(model.forward(x).allclose(expected, 0, 0.05));
 
+  // k takes the block size of q.
+  apply(rule("*q", by_4) + rule("*k", "rotate: true"));
+  EXPECT_TRUE(model.forward(x).allclose(expected, 0, 0.05));
+  EXPECT_EQ(
+      warnings_of(
+          [&] { apply(rule("*v", "rotate: {enable: true, unpaired: true}")); }),
+      "");
+
   const TensorQuantizer context(*model.a, "context_quantizer");
   EXPECT_EQ(
       warnings_of([&] {
@@ -251,6 +259,47 @@ TEST_F(FourBits, ARotationMustCancel) {
   EXPECT_TRUE(contains(
       warnings_of([] { Single("{type: dynamic, rotate: true}"); }),
       {"no quantizer cancels"}));
+}
+
+TEST_F(FourBits, ALayersRotationMustCancel) {
+  torch::nn::Module owner;
+  const LayerQuantizers up(owner, "up", Layer::kLinear);
+  const LayerQuantizers down(owner, "down", Layer::kLinear);
+  const LayerQuantizers conv(owner, "conv", Layer::kConv);
+  const auto rotate = [&](const std::string& regex) {
+    quantize(
+        owner,
+        rules("{regex: '" + regex + "', cfg: {type: dynamic, rotate: true}}"));
+  };
+  EXPECT_ERROR(rotate("up.input"), "up.weight_quantizer is not");
+  EXPECT_ERROR(rotate("up.weight"), "up.input_quantizer is not");
+  EXPECT_ERROR(rotate("up.output"), "no quantizer cancels");
+  EXPECT_ERROR(rotate("conv.(input|weight)"), "no quantizer cancels");
+  EXPECT_TRUE(contains(
+      warnings_of([&] { rotate("up.output|down.weight"); }),
+      {"up.output_quantizer", "down.weight_quantizer"}));
+
+  EXPECT_EQ(warnings_of([&] { rotate("up.(input|weight)"); }), "");
+  torch::nn::Linear layer(16, 4);
+  const Tensor x = at::randn({3, 16});
+  EXPECT_TRUE(up(layer)(x).allclose(layer(x), 0, 0.05));
+}
+
+TEST_F(FourBits, SixteenBitKeysLoseNothingToTheirOffset) {
+  const std::string cfg =
+      "{block_sizes: {-1: 64, type: dynamic}, bias: {-2: null}, " +
+      kRotateBack + "}";
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+    Tensor x = at::randn({1, 1, 256, 64});
+    x.select(3, 7).add_(500);
+    x = x.to(dtype);
+    const Single single(cfg, {x});
+    const Tensor wide = x.to(at::kFloat);
+    const Tensor expected = Single(cfg, {wide}).quantizer(wide).to(dtype);
+    EXPECT_BITS(single.quantizer(x), expected);
+    EXPECT_TRUE(
+        decode(single.quantizer, encode(single.quantizer, x)).equal(expected));
+  }
 }
 
 TEST_F(FourBits, AStateFileWithALoneRotationStillOpens) {

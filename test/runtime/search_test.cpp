@@ -209,6 +209,24 @@ TEST_F(Search, LeavesTheModelAndReportsEachStep) {
   EXPECT_BITS(model.forward(x), before);
 }
 
+TEST_F(Search, PaddingDoesNoHarm) {
+  Model model;
+  const Tensor x = at::randn({2, 8, 32});
+  const auto run = [&] {
+    const TokenMask mask(at::arange(8) < 5);
+    return model.forward(x);
+  };
+  const SearchResult result = search_recipe(
+      model, run, {.bits = 5, .candidates = {width(4)}, .progress = kQuiet});
+  const Tensor expected = run().slice(1, 0, 5);
+  quantize(model, result.recipe);
+  const Tensor error = run().slice(1, 0, 5) - expected;
+  EXPECT_NEAR(
+      result.output.sqnr_db,
+      20 * (expected.norm() / error.norm()).log10().item<double>(),
+      1e-3);
+}
+
 TEST_F(Search, ShowsProgressByDefault) {
   Parallel model;
   model.add(1, 1);
@@ -275,6 +293,13 @@ TEST_F(Search, SaysWhatIsWrong) {
   EXPECT_TRUE(contains(
       warnings_of([&] { model.search({.bits = 20}); }), {"token by token"}));
 
+  int calls = 0;
+  EXPECT_ERROR(
+      search_recipe(
+          model, [&] { return model.forward() + ++calls; }, {.bits = 20}),
+      "two different outputs",
+      "empty cache");
+
   const TensorQuantizer unused(model, "unused_k_bmm_quantizer");
   SearchResult result;
   EXPECT_TRUE(contains(
@@ -285,6 +310,19 @@ TEST_F(Search, SaysWhatIsWrong) {
       {"unused_k_bmm_quantizer", "stays off"}));
   quantize(model, result.recipe, [&] { model.forward(); });
   EXPECT_FALSE(unused.is_enabled());
+}
+
+TEST_F(Search, RefusesABudgetThatFloatMeets) {
+  Parallel model;
+  model.add(1, 1);
+  model.add(1, 1);
+  const auto without = [](const char* name) {
+    return width(4).add({.quantizer_name = name, .enable = false});
+  };
+  EXPECT_ERROR(
+      model.search(
+          {.bits = 32, .candidates = {without("n0*"), without("n1*")}}),
+      "needs no quantization");
 }
 
 TEST_F(Search, NamesStayTextInTheFile) {

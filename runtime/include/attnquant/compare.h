@@ -74,6 +74,9 @@ class ATTNQUANT_API Comparison {
   std::vector<QuantizerError> quantizers;
   /// Of all keys and values, quantized or not. NaN if there are none.
   double bits_per_value = 0;
+  /// The number of tokens that those bits are counted for; of several, the
+  /// largest.
+  int64_t context = 0;
 
   std::string to_json() const;
   /// One page that needs no other file, no network and no script.
@@ -92,6 +95,9 @@ struct CompareOptions {
   /// Whether the output's last axis holds logits. By default it does if it has
   /// two entries or more, and some value lies outside 0 to 1.
   std::optional<bool> logits = {};
+  /// The bits of keys and values are counted for a cache of this many tokens.
+  /// By default, for the largest tensor that `run` gives each quantizer.
+  std::optional<int64_t> context = {};
 };
 
 /// Calls `run` with the quantizers off and again with them on, from the same

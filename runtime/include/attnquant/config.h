@@ -52,6 +52,8 @@ struct Rotation {
   std::optional<int64_t> block_size = {};
   /// Undoes the transform after rounding.
   bool rotate_back = false;
+  /// Your own code or weights undo the transform, so no quantizer has to.
+  bool unpaired = false;
 
   bool operator==(const Rotation&) const = default;
 };

@@ -21,10 +21,8 @@ struct SearchOptions {
   std::vector<Recipe> candidates = {};
   /// Calibrates, as for `quantize`. By default, `run`.
   std::function<void()> loop = {};
-  /// Bits are counted for a cache of this many tokens. By default, for the
-  /// largest tensor that `run` gives each quantizer.
+  /// Both as in CompareOptions.
   std::optional<int64_t> context = {};
-  /// As in CompareOptions.
   std::optional<bool> logits = {};
   /// Follows each step. By default, stderr gets a line every few seconds.
   std::function<void(int64_t done, int64_t total)> progress = {};

@@ -2,6 +2,7 @@
 
 #include "compare/wording.h"
 #include "operand.h"
+#include "quant/fake_quant.h"
 #include "quant/groups.h"
 #include "recipe/config_io.h"
 #include "recipe/config_traits.h"
@@ -108,25 +109,56 @@ double noise_with_own_scale(
   return channel.count * step * step / 12;
 }
 
-/// By the sum of each channel's noise over its signal. A median would miss an
-/// outlier that wipes out only its own head or block.
+/// By the sum of each channel's noise over its signal, since a median would
+/// miss an outlier that wipes out only its own head or block. But a rotation
+/// spares the large channels, which weigh most in the output. It goes only if
+/// it wipes out a channel, or if the plain sum of noise falls too.
 bool channel_scales_would_help(
-    const ChannelTable& table, const kernels::Grid& grid, bool is_centred) {
+    const ChannelTable& table, const State& state, bool is_centred) {
   double present = 0;
   double expected = 0;
+  double expected_noise = 0;
+  bool wipes_out = false;
   for (const Channel& channel : table.channels()) {
     if (channel.half_range() > 0) {
+      const double noise =
+          noise_with_own_scale(channel, state.parameters.grid, is_centred);
       present += channel.noise / channel.signal();
-      expected +=
-          noise_with_own_scale(channel, grid, is_centred) / channel.signal();
+      expected += noise / channel.signal();
+      expected_noise += noise;
+      wipes_out |= channel.noise > channel.signal();
     }
   }
-  return present > kWorthwhileGain * expected;
+  return present > kWorthwhileGain * expected &&
+         (!state.setting.cfg.rotate || wipes_out ||
+          expected_noise < table.total().noise);
+}
+
+/// Whether some channel's mean lies far from its calibrated bias.
+bool has_stale_bias(const State& state, const ChannelTable& table) {
+  const Config& cfg = state.setting.cfg;
+  at::Tensor bias = state.parameters.statistics.bias;
+  const std::vector<Channel>& channels = table.channels();
+  if (!bias.defined() || bias.numel() != std::ssize(channels) ||
+      bias.size(-1) != table.width()) {
+    return false;
+  }
+  bias = (cfg.rotate ? rotate(bias, *cfg.rotate) : bias).cpu().contiguous();
+  const double limit = kFlagRatio * typical_half_range(table);
+  const float* calibrated = bias.const_data_ptr<float>();
+  return std::ranges::any_of(channels, [&](const Channel& channel) {
+    const double drift =
+        channel.mean() - calibrated[&channel - channels.data()];
+    return std::abs(drift) > std::max(limit, channel.half_range());
+  });
 }
 
 /// What has to change along with the quantizer's `cfg`.
 std::string side_effects(const State& state, const Config& advised) {
   std::string text;
+  if (state.setting.cfg.rotate && !advised.rotate) {
+    text += " in place of the rotation";
+  }
   if (leaves_rotated(state.setting.cfg) && !advised.rotate) {
     const auto operand = Operand::named(state.name);
     text += fmt::format(
@@ -149,6 +181,9 @@ std::string advise(
   const Config& present = state.setting.cfg;
   const Tally::Shape& input = *tally.largest_input;
   const bool clips = error.clipped > kTooMuchClipping;
+  if (has_stale_bias(state, tally.table)) {
+    return "calibrate on data like this, whose means are far from the bias";
+  }
   Config cfg = present;
   std::vector<std::string_view> steps;
   if (!error.offset_channels.empty() && site.role != Role::kWeight &&
@@ -162,7 +197,7 @@ std::string advise(
       (site.role == Role::kWeight && !error.offset_channels.empty());
   if (has_large_channels && !has_channel_scales(cfg, input) &&
       channel_scales_would_help(
-          tally.table, state.parameters.grid, removes_offsets(cfg, input))) {
+          tally.table, state, removes_offsets(cfg, input))) {
     use_channel_scales(cfg, site, input);
     steps.push_back("give each channel its own scale");
   }

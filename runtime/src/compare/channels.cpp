@@ -159,6 +159,18 @@ Channel ChannelTable::total() const {
   return all;
 }
 
+double typical_half_range(const ChannelTable& table) {
+  // With fewer values in a channel, chance alone gives large ratios.
+  constexpr double kMinCount = 4;
+  std::vector<double> half_ranges;
+  for (const Channel& channel : table.channels()) {
+    if (channel.count >= kMinCount && channel.half_range() > 0) {
+      half_ranges.push_back(channel.half_range());
+    }
+  }
+  return median(std::move(half_ranges));
+}
+
 double median(std::vector<double> values) {
   if (values.empty()) {
     return std::numeric_limits<double>::quiet_NaN();

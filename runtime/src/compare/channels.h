@@ -82,6 +82,12 @@ class ChannelTable {
   bool skipped_values_ = false;
 };
 
+/// A channel this much larger than the others takes two bits from them.
+inline constexpr double kFlagRatio = 4;
+
+/// The yardstick for that ratio. NaN if the table has seen too little.
+double typical_half_range(const ChannelTable& table);
+
 /// NaN if there are none.
 double median(std::vector<double> values);
 

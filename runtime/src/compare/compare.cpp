@@ -8,6 +8,7 @@
 #include "compare/wording.h"
 #include "error.h"
 #include "operand.h"
+#include "quant/exact_tokens.h"
 #include "recipe/writer.h"
 
 #include <algorithm>
@@ -53,6 +54,10 @@ class PairedRuns {
     const at::Tensor output = call(run, true);
     sum.add(reference, output, recorder_.trace().real_rows(reference));
     runs_differed_ |= float_trace.started_unlike(recorder_.trace());
+    if (count_ == 0 && stands_at_cache()) {
+      // New tokens look the same after a stale cache, but the output does not.
+      runs_differed_ |= !repeats(reference, call(run, false));
+    }
     snapshot_.mark_random_stream();
     ++count_;
   }
@@ -61,9 +66,11 @@ class PairedRuns {
     attached_.warn_of_strays();
     if (runs_differed_) {
       warn(
-          "`run` gave the model other data the second time, so the output's "
-          "error is not that of quantization. It must do the same work each "
-          "time: take the same batch, and start from an empty cache");
+          fmt::format(
+              "`run` gave the model other data the second time, so the "
+              "output's "
+              "error is not that of quantization. {}",
+              kRunMustRepeat));
     }
   }
 
@@ -78,6 +85,10 @@ class PairedRuns {
   }
 
  private:
+  bool stands_at_cache() const {
+    return std::ranges::any_of(members_, &Member::is_at_cache);
+  }
+
   at::Tensor call(const std::function<at::Tensor()>& run, bool is_quantized) {
     snapshot_.rewind();
     for (size_t i = 0; i < members_.size(); ++i) {
@@ -149,6 +160,14 @@ void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
       "these quantizers got NaN or inf, which their figures leave out");
 }
 
+int64_t most_tokens(const Tally& tally) {
+  if (!tally.was_called()) {
+    return 0;
+  }
+  const std::vector<int64_t>& sizes = tally.largest_input->sizes;
+  return sizes.size() < 2 ? 1 : token_count(sizes);
+}
+
 void add_ranges(const State& state, const Tally& tally, Findings& findings) {
   if (!tally.table.width()) {
     return;
@@ -162,7 +181,9 @@ void add_ranges(const State& state, const Tally& tally, Findings& findings) {
 }
 
 Comparison gather_comparison(
-    const std::vector<Member>& members, const PairedRuns& runs) {
+    const std::vector<Member>& members,
+    const PairedRuns& runs,
+    std::optional<int64_t> context) {
   Comparison comparison;
   Findings findings;
   Footprint cache;
@@ -173,7 +194,7 @@ Comparison gather_comparison(
     settings.emplace_back(state.name, state.setting);
     if (is_reported(members[i], state, tally)) {
       const QuantizerError& error = comparison.quantizers.emplace_back(
-          diagnose(state, members[i].quantizer->site(), tally));
+          diagnose(state, members[i].quantizer->site(), tally, context));
       findings.median_sqnrs.emplace_back(error.name, error.median_sqnr_db);
     }
     if (state.setting.enable && state.setting.cfg.keep_last > 0 &&
@@ -183,9 +204,11 @@ Comparison gather_comparison(
           "would see less error.";
     }
     if (is_key_or_value(state.name)) {
-      const Footprint size = footprint_of(state, tally);
+      const Footprint size = footprint_of(state, tally, context);
       cache.values += size.values;
       cache.bits += size.bits;
+      comparison.context =
+          std::max(comparison.context, context.value_or(most_tokens(tally)));
       add_ranges(state, tally, findings);
     }
   }
@@ -222,6 +245,7 @@ Comparison compare(
   if (!run || batches < 1) {
     fail("compare needs a function that runs the model, and one batch or more");
   }
+  check_context(options.context);
   const at::NoGradGuard no_gradient;
   const std::vector<Member> members = require_members(model);
   PairedRuns runs(model, members);
@@ -231,7 +255,7 @@ Comparison compare(
   }
   runs.warn_of_unfair_runs();
   warn_of_gaps(members, runs);
-  Comparison comparison = gather_comparison(members, runs);
+  Comparison comparison = gather_comparison(members, runs, options.context);
   comparison.output = sum.result();
   if (std::isinf(comparison.output.max_error)) {
     warn("with the quantizers on, the output holds NaN or inf");

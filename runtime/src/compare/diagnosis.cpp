@@ -2,6 +2,7 @@
 
 #include "compare/advice.h"
 #include "compare/output_error.h"
+#include "compare/recorder.h"
 #include "setting_text.h"
 
 #include <algorithm>
@@ -9,11 +10,6 @@
 
 namespace attnquant::detail {
 namespace {
-
-/// A channel this much larger than the others takes two bits from them.
-constexpr double kFlagRatio = 4;
-/// With fewer values in a channel, chance alone gives such ratios.
-constexpr double kMinFlagCount = 4;
 
 double median_sqnr(const ChannelTable& table) {
   std::vector<double> sqnrs;
@@ -33,13 +29,7 @@ void flag_channels(const ChannelTable& table, QuantizerError& error) {
     return;
   }
   const std::vector<Channel>& channels = table.channels();
-  std::vector<double> half_ranges;
-  for (const Channel& channel : channels) {
-    if (channel.count >= kMinFlagCount && channel.half_range() > 0) {
-      half_ranges.push_back(channel.half_range());
-    }
-  }
-  const double typical = median(std::move(half_ranges));
+  const double typical = typical_half_range(table);
   for (int64_t i = 0; i < std::ssize(channels); ++i) {
     const Channel& channel = channels[i];
     const auto flag = [&](std::vector<FlaggedChannel>& flags, double size) {
@@ -63,17 +53,26 @@ void flag_channels(const ChannelTable& table, QuantizerError& error) {
 
 } // namespace
 
-Footprint footprint_of(const State& state, const Tally& tally) {
+Footprint footprint_of(
+    const State& state, const Tally& tally, std::optional<int64_t> context) {
   if (!tally.was_called()) {
     return {};
   }
   const Tally::Shape& input = *tally.largest_input;
-  return footprint(state.setting, input.sizes, input.dtype, input.head_axes);
+  return footprint(
+      state.setting,
+      input.sizes,
+      input.dtype,
+      input.head_axes,
+      is_key_or_value(state.name) ? context : std::nullopt);
 }
 
 QuantizerError diagnose(
-    const State& state, const Site& site, const Tally& tally) {
-  const Footprint size = footprint_of(state, tally);
+    const State& state,
+    const Site& site,
+    const Tally& tally,
+    std::optional<int64_t> context) {
+  const Footprint size = footprint_of(state, tally, context);
   const Channel all = tally.table.total();
   QuantizerError error{
       .name = state.name,

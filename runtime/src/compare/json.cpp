@@ -71,6 +71,7 @@ std::string Comparison::to_json() const {
   "version": 1,
   "output": {{"sqnr_db": {}, "max_error": {}, "kl_divergence": {}, "top1_agreement": {}}},
   "bits_per_value": {},
+  "context": {},
   "quantizers": [{}
   ]
 }}
@@ -80,6 +81,7 @@ std::string Comparison::to_json() const {
       json_figure(output.kl_divergence),
       json_figure(output.top1_agreement),
       json_figure(bits_per_value),
+      context,
       fmt::join(items, ","));
 }
 

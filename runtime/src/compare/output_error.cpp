@@ -151,4 +151,11 @@ OutputError OutputErrorSum::result() const {
   return error;
 }
 
+bool repeats(const at::Tensor& reference, const at::Tensor& again) {
+  constexpr double kSameDecibels = 50;
+  OutputErrorSum sum(/*logits=*/false);
+  sum.add(reference, again);
+  return sum.result().sqnr_db >= kSameDecibels;
+}
+
 } // namespace attnquant::detail

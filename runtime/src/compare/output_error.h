@@ -16,6 +16,13 @@ double decibels(double signal, double noise);
 /// Fails unless it is a float tensor with values, and without NaN or +inf.
 at::Tensor keep_reference(const at::Tensor& output);
 
+/// Whether a second float output is the first, but for the order of sums.
+bool repeats(const at::Tensor& reference, const at::Tensor& again);
+
+inline constexpr std::string_view kRunMustRepeat =
+    "It must do the same work each time: take the same batch, and start from "
+    "an empty cache";
+
 /// Sums up over any number of outputs, a chunk at a time.
 class OutputErrorSum {
  public:

@@ -27,7 +27,9 @@ std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
     text += fmt::format("Sources are in {}\n", printable(ranking.folder));
   }
   for (const AdviceGroup& group : advice_groups(comparison)) {
-    text += fmt::format("\n{}\n", printable(group.advice));
+    const bool has_cfg = group.advice.find(kBeforeCfg) != std::string::npos;
+    text += fmt::format(
+        "\n{}{}\n", printable(group.advice), has_cfg ? " in a rule for" : "");
     for (const auto& [name, flags] : group.quantizers) {
       text += fmt::format(
           "  {}{}{}\n", printable(name), flags.empty() ? "" : ": ", flags);

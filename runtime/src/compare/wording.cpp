@@ -102,7 +102,7 @@ std::vector<Figure> headline_figures(const Comparison& comparison) {
     figures.push_back(
         {"keys and values",
          number_text(comparison.bits_per_value, "{:.2f}"),
-         "bits"});
+         fmt::format("bits at {} tokens", comparison.context)});
   }
   return figures;
 }

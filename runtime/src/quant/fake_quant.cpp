@@ -2,7 +2,7 @@
 
 #include "error.h"
 #include "quant/exact_tokens.h"
-#include "quant/fused.h"
+#include "quant/pipeline.h"
 #include "quant/reference.h"
 #include "recipe/config_traits.h"
 
@@ -10,93 +10,6 @@
 
 namespace attnquant::detail {
 namespace {
-
-/// The value on its way through the steps. On the kernels, the first step
-/// writes the output and the others work there in place.
-class Pipeline {
- public:
-  /// The kernels write to `destination`, if it is defined.
-  explicit Pipeline(const at::Tensor& x, const at::Tensor& destination = {})
-      : input_(x), value_(&x), is_fused_(fused::supports(x)) {
-    if (is_fused_) {
-      output_ = destination.defined() ? destination : fused::empty_like(x);
-    }
-  }
-
-  const at::Tensor& value() const {
-    return *value_;
-  }
-
-  at::Tensor take_result() {
-    if (is_fused_ || !input_.is_non_overlapping_and_dense() ||
-        output_.strides() == input_.strides()) {
-      return std::move(output_);
-    }
-    // A view that was valid on the input stays valid.
-    return at::empty_like(input_).copy_(output_);
-  }
-
-  void rotate(const Rotation& rotation) {
-    const Groups groups = Groups::of_rotation(rotation, input_.sizes());
-    if (is_fused_) {
-      fused::hadamard(value(), groups, output_);
-    } else {
-      output_ = reference::hadamard(value(), groups);
-    }
-    value_ = &output_;
-  }
-
-  void shift(const Groups& groups, const at::Tensor& table, float sign) {
-    if (is_fused_) {
-      fused::shift(value(), groups, table, sign, output_);
-    } else {
-      output_ = reference::shift(value(), groups, table, sign);
-    }
-    value_ = &output_;
-  }
-
-  at::Tensor absmax(const Groups& groups, bool skip_nan) const {
-    return is_fused_ ? fused::absmax(value(), groups, skip_nan)
-                     : reference::absmax(value(), groups, skip_nan);
-  }
-
-  Scales make_scales(
-      const kernels::Grid& grid,
-      const at::Tensor& amax,
-      const at::Tensor& tensor_amax) const {
-    return is_fused_ ? fused::make_scales(grid, amax, tensor_amax)
-                     : reference::make_scales(grid, amax, tensor_amax);
-  }
-
-  void quantize(
-      const Groups& groups, const kernels::Grid& grid, const Scales& scales) {
-    if (is_fused_) {
-      fused::quantize(value(), groups, grid, scales, output_);
-    } else {
-      output_ = reference::quantize(value(), groups, grid, scales);
-    }
-    value_ = &output_;
-  }
-
-  /// Finds the scales and rounds in one pass, if a kernel can.
-  bool try_quantize_rows(
-      const Groups& groups,
-      const kernels::Grid& grid,
-      const at::Tensor& tensor_amax) {
-    if (!is_fused_ || !fused::has_row_groups(output_, groups)) {
-      return false;
-    }
-    fused::quantize_rows(value(), groups, grid, tensor_amax, output_);
-    value_ = &output_;
-    return true;
-  }
-
- private:
-  const at::Tensor& input_;
-  const at::Tensor* value_;
-  at::Tensor output_;
-  bool is_fused_;
-};
 
 at::Tensor dynamic_bias(
     const at::Tensor& x, const Groups& groups, Bias::Method method) {
@@ -304,6 +217,10 @@ struct Rotate : torch::autograd::Function<Rotate> {
 at::Tensor round_all_tokens(
     const at::Tensor& x, const Call& call, const at::Tensor& destination = {}) {
   const Config& cfg = call.cfg;
+  if (const auto type = working_type(cfg, x.scalar_type());
+      type != x.scalar_type()) {
+    return round_all_tokens(x.to(type), call).to(x.scalar_type());
+  }
   const bool rotates_back = cfg.rotate && cfg.rotate->rotate_back;
   if (needs_gradient(x)) {
     const at::Tensor y =
@@ -358,7 +275,8 @@ RoundingInput rounding_input(
     int64_t head_axes,
     const Config& cfg,
     const Parameters& parameters) {
-  const at::Tensor x = rounded_part(whole.detach(), cfg);
+  const at::Tensor x = rounded_part(whole.detach(), cfg)
+                           .to(working_type(cfg, whole.scalar_type()));
   if (x.numel() == 0) {
     return {x, {}};
   }
@@ -379,6 +297,11 @@ Scales scales_for(
     rounder.measure(Pipeline(x));
   }
   return rounder.scales();
+}
+
+at::ScalarType working_type(const Config& cfg, at::ScalarType input) {
+  const bool needs_float = cfg.bias && cfg.rotate && cfg.rotate->rotate_back;
+  return needs_float && c10::elementSize(input) == 2 ? at::kFloat : input;
 }
 
 at::Tensor rotate(const at::Tensor& x, const Rotation& rotation) {

@@ -30,6 +30,11 @@ RoundingInput rounding_input(
 Scales scales_for(
     const at::Tensor& x, const Config& cfg, const Parameters& parameters);
 
+/// The dtype of the values between the steps. A rotation spreads an offset over
+/// all channels, and 16 bits would then lose what varies before the bias is
+/// subtracted.
+at::ScalarType working_type(const Config& cfg, at::ScalarType input);
+
 at::Tensor rotate(const at::Tensor& x, const Rotation& rotation);
 
 /// An unsigned format without a zero point has no value below zero.

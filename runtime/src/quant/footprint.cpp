@@ -1,5 +1,6 @@
 #include "quant/footprint.h"
 
+#include "error.h"
 #include "quant/exact_tokens.h"
 #include "quant/groups.h"
 #include "recipe/config_traits.h"
@@ -41,19 +42,26 @@ Footprint footprint(
     const Setting& setting,
     at::IntArrayRef canonical_sizes,
     at::ScalarType dtype,
-    int64_t head_axes) {
+    int64_t head_axes,
+    std::optional<int64_t> context) {
   const Config& cfg = setting.cfg;
-  at::DimVector rounded_sizes(canonical_sizes);
+  at::DimVector sizes(canonical_sizes);
+  if (context && sizes.size() >= 2) {
+    // A batch would thin out the share of static tables.
+    std::fill(sizes.begin(), sizes.end() + kTokenAxis - head_axes, 1);
+    sizes.end()[kTokenAxis] = *context;
+  }
+  at::DimVector rounded_sizes = sizes;
   if (setting.enable && keeps_tokens(cfg)) {
-    const int64_t rank = std::ssize(canonical_sizes);
+    const int64_t rank = std::ssize(sizes);
     const int64_t past_first =
-        std::max<int64_t>(token_count(canonical_sizes) - cfg.keep_first, 0);
+        std::max<int64_t>(token_count(sizes) - cfg.keep_first, 0);
     const int64_t past_window =
         std::max<int64_t>(past_first - cfg.keep_last, 0);
     rounded_sizes[rank + kTokenAxis] =
         std::max<int64_t>(past_window - (window_step(cfg, rank) - 1), 0);
   }
-  const int64_t values = c10::multiply_integers(canonical_sizes);
+  const int64_t values = c10::multiply_integers(sizes);
   const int64_t rounded =
       setting.enable ? c10::multiply_integers(rounded_sizes) : 0;
   int64_t bits =
@@ -63,6 +71,13 @@ Footprint footprint(
         rounded * code_bits(cfg) + table_bits(cfg, rounded_sizes, head_axes);
   }
   return {static_cast<double>(values), static_cast<double>(bits)};
+}
+
+void check_context(std::optional<int64_t> context) {
+  constexpr int64_t kMaxContext = int64_t{1} << 30;
+  if (context && (*context < 1 || *context > kMaxContext)) {
+    fail("`context` must be from 1 to {}, not {}", kMaxContext, *context);
+  }
 }
 
 } // namespace attnquant::detail

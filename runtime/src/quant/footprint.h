@@ -13,11 +13,16 @@ struct Footprint {
 };
 
 /// Counts scales, zero points and biases. What is not rounded counts at the
-/// width of `dtype`, and a window of exact tokens at its widest.
+/// width of `dtype`, and a window of exact tokens at its widest. With a
+/// `context`, the tensor is taken to be one sequence of that many tokens.
 Footprint footprint(
     const Setting& setting,
     at::IntArrayRef canonical_sizes,
     at::ScalarType dtype,
-    int64_t head_axes);
+    int64_t head_axes,
+    std::optional<int64_t> context);
+
+/// Fails for a `context` that no cache can have.
+void check_context(std::optional<int64_t> context);
 
 } // namespace attnquant::detail

@@ -142,9 +142,10 @@ std::optional<Rotation> read_rotation(const Node& node) {
     return node.boolean() ? std::optional(Rotation{}) : std::nullopt;
   }
   // The transform is always computed in float32, whatever rotate_fp32 says.
-  node.allow_keys({"enable", "mode", "rotate_fp32", "block_size"});
+  node.allow_keys({"enable", "mode", "rotate_fp32", "block_size", "unpaired"});
   Rotation rotation;
   read(node, "block_size", rotation.block_size, &Node::integer);
+  read(node, "unpaired", rotation.unpaired, &Node::boolean);
   if (const Node* mode = given(node, "mode")) {
     rotation.rotate_back = mode->choice(kRotateModeNames) == 1;
   }

@@ -92,6 +92,7 @@ std::string write(const Rotation& rotation, Map map) {
   return map.add("enable", true)
       .add_word("mode", kRotateModeNames[rotation.rotate_back])
       .add_if_set("block_size", rotation.block_size)
+      .add_unless("unpaired", rotation.unpaired, false)
       .str();
 }
 

@@ -20,16 +20,9 @@ void CacheShapes::note(const ProbedCall& call) {
 
 Footprint CacheShapes::footprint_of(
     size_t member, const Setting& setting) const {
-  Shape shape = shapes_[member];
-  if (context_) {
-    // One sequence: a batch would thin out the share of static tables.
-    std::fill(
-        shape.sizes.begin(),
-        shape.sizes.end() + kTokenAxis - shape.head_axes,
-        1);
-    shape.sizes.end()[kTokenAxis] = *context_;
-  }
-  return footprint(setting, shape.sizes, shape.dtype, shape.head_axes);
+  const Shape& shape = shapes_[member];
+  return footprint(
+      setting, shape.sizes, shape.dtype, shape.head_axes, context_);
 }
 
 } // namespace attnquant::detail

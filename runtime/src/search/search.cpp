@@ -3,6 +3,7 @@
 #include <attnquant/calibrate.h>
 
 #include "compare/output_error.h"
+#include "compare/recorder.h"
 #include "compare/snapshot.h"
 #include "error.h"
 #include "operand.h"
@@ -19,12 +20,8 @@ namespace attnquant {
 namespace detail {
 namespace {
 
-constexpr int64_t kMaxContext = int64_t{1} << 30;
-
 std::vector<Recipe> default_candidates(const std::vector<Member>& members) {
-  const bool at_cache = std::ranges::any_of(members, [](const Member& member) {
-    return member.quantizer->site().placement == Placement::kCache;
-  });
+  const bool at_cache = std::ranges::any_of(members, &Member::is_at_cache);
   std::vector<Recipe> candidates;
   for (const int64_t bits : {2, 3, 4, 8}) {
     candidates.push_back(
@@ -119,6 +116,9 @@ class Search {
     if (std::isinf(harm_of(best->output))) {
       fail("within the budget, the model's output holds NaN or inf");
     }
+    if (best->recipe.rules().empty()) {
+      fail("a budget of {} bits needs no quantization", options_.bits);
+    }
     return *best;
   }
 
@@ -152,6 +152,7 @@ class Search {
           keep_reference(run_with(std::vector<State>(members_.size())));
       probe.warn_of_strays();
     }
+    repeat_in_float();
     std::vector<Target> targets;
     for (size_t i = 0; i < members_.size(); ++i) {
       targets.push_back(members_[i].target);
@@ -193,6 +194,17 @@ class Search {
           "decode, so only its last positions gain from that. The mix may not "
           "suit a decoder; let `run` go token by token");
     }
+  }
+
+  /// Also finds the output's padding.
+  void repeat_in_float() {
+    const std::vector<State> off(members_.size());
+    Recorder recorder(off);
+    const AttachedProbe probe(members_, recorder);
+    if (!repeats(reference_, run_with(off))) {
+      fail("`run` gave two different outputs in float. {}", kRunMustRepeat);
+    }
+    real_rows_ = recorder.trace().real_rows(reference_);
   }
 
   static std::string place_of(size_t candidate) {
@@ -289,7 +301,7 @@ class Search {
 
   OutputError measure(const std::vector<State>& states) {
     OutputErrorSum error(options_.logits);
-    error.add(reference_, run_with(states));
+    error.add(reference_, run_with(states), real_rows_);
     progress_(++done_steps_, total_steps_);
     return error.result();
   }
@@ -303,6 +315,7 @@ class Search {
   const std::vector<Recipe> candidates_;
 
   at::Tensor reference_;
+  at::Tensor real_rows_;
   std::vector<Unit> units_;
   double values_ = 0;
   /// Both by candidate and member.
@@ -328,13 +341,7 @@ SearchResult search_recipe(
         "search_recipe needs a positive budget in `bits`, not {}",
         options.bits);
   }
-  if (options.context &&
-      (*options.context < 1 || *options.context > kMaxContext)) {
-    fail(
-        "`context` must be from 1 to {}, not {}",
-        kMaxContext,
-        *options.context);
-  }
+  check_context(options.context);
   return Search(model, run, options).find();
 }
 

@@ -16,7 +16,7 @@ namespace {
 /// 0xRRGGBB for half the median range, and for each doubling up to 16 times it.
 /// They get lighter throughout, so the order needs no colour vision.
 constexpr std::array<uint32_t, 6> kHeatColours = {
-    0x111a36, 0x27448c, 0x9a55b4, 0xf2705e, 0xfdbb45, 0xfff7c2};
+    0x111a36, 0x27448c, 0x9a55b4, 0xf2705e, 0xfdbb45, 0xf4f13a};
 constexpr uint32_t kShadesPerDoubling = 6;
 constexpr uint32_t kShades = (kHeatColours.size() - 1) * kShadesPerDoubling + 1;
 
