@@ -28,11 +28,6 @@ REDUCED = [
         "scores thousands of tokens for each recipe",
     ),
     (
-        r"^\./dev bench (tool|runtime)$",
-        r'cmake --build "$ATTNQUANT_BUILD_DIR" --target help | grep -w attnquant-bench-\1',
-        "takes minutes, so this only looks for its target",
-    ),
-    (
         r"^cmake --build build$",
         r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/error.cpp.o",
         "would build all of attnquant again",
