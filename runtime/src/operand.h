@@ -44,4 +44,9 @@ struct Operand {
   char letter;
 };
 
+inline bool is_key_or_value(std::string_view name) {
+  const auto operand = Operand::named(name);
+  return operand && operand->is_cached();
+}
+
 } // namespace attnquant::detail

@@ -47,8 +47,7 @@ State::State(std::string name, Setting chosen, Statistics statistics)
 }
 
 bool State::calibrates() const {
-  return setting.enable &&
-         (calibrates_range(setting.cfg) || calibrates_bias(setting.cfg));
+  return setting.enable && needs_calibration(setting.cfg);
 }
 
 Quantizer::Quantizer(

@@ -89,7 +89,7 @@ TableRow summary_row(const Member& member, RecipeFiles& files) {
       setting.enable ? granularity_of(setting.cfg) : "-",
       setting.enable ? calibrator_of(state) : "-",
       amax_of(state),
-      member.quantizer->site().placement == Placement::kCache ? "cache" : "-",
+      member.is_at_cache() ? "cache" : "-",
       setting.enable && !setting.shared_scale.empty() ? setting.shared_scale
                                                       : "-",
       setting.rule.empty() ? "-" : files.shorten(setting.rule),

@@ -1,6 +1,5 @@
 #include "setting_text.h"
 
-#include "quant/parameters.h"
 #include "recipe/config_traits.h"
 
 #include <fmt/format.h>
@@ -16,9 +15,7 @@ std::string element_format(const Config& cfg) {
   }
   const char* prefix = scale_format(cfg) == ScaleFormat::kE8M0 ? "mx" : "";
   if (cfg.format != Format::kInteger) {
-    const kernels::Grid grid = grid_of(cfg);
-    const int bits = 1 + (name[1] - '0') + grid.mantissa_bits;
-    return fmt::format("{}fp{} {}", prefix, bits, name);
+    return fmt::format("{}fp{} {}", prefix, code_bits(cfg), name);
   }
   return fmt::format(
       "{}{}int{}{}",
@@ -60,7 +57,7 @@ std::string format_of(const Setting& setting) {
   if (setting.enable && scale_format(cfg) == ScaleFormat::kFloat16) {
     text += ", fp16 scale";
   }
-  if (setting.enable && cfg.blocks && cfg.blocks->signed_scale) {
+  if (setting.enable && has_signed_scales(cfg)) {
     text += ", signed scale";
   }
   if (setting.enable && cfg.bias) {

@@ -29,12 +29,11 @@ void check_exact_tokens(
     if (!setting.enable || !keeps_tokens(setting.cfg)) {
       continue;
     }
-    const Site& site = members[i].quantizer->site();
     const std::string place =
         setting.rule.empty()
             ? states[i].name
             : fmt::format("{}, set by {}", states[i].name, setting.rule);
-    if (site.placement == Placement::kCache) {
+    if (members[i].is_at_cache()) {
       fail(
           "{}: keep_first and keep_last need each token's position, which is "
           "unknown under --kv-at=cache. Revert and rewrite with "
@@ -42,7 +41,7 @@ void check_exact_tokens(
           "int4_kv)",
           place);
     }
-    if (!site.has_tokens()) {
+    if (!members[i].quantizer->site().has_tokens()) {
       fail("{}: it has no tokens for keep_first or keep_last", place);
     }
   }

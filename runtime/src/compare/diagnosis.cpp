@@ -2,7 +2,7 @@
 
 #include "compare/advice.h"
 #include "compare/output_error.h"
-#include "compare/recorder.h"
+#include "operand.h"
 #include "setting_text.h"
 
 #include <algorithm>

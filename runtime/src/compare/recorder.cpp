@@ -18,11 +18,6 @@ at::Tensor sample_of(const at::Tensor& x) {
 
 } // namespace
 
-bool is_key_or_value(std::string_view name) {
-  const auto operand = Operand::named(name);
-  return operand && operand->is_cached();
-}
-
 bool RunTrace::started_unlike(const RunTrace& other) const {
   if (used_threads || other.used_threads || !first_input.defined() ||
       !other.first_input.defined()) {

@@ -51,7 +51,4 @@ class Recorder final : public Probe {
   std::vector<Tally> tallies_;
 };
 
-/// Whether the name is that of a k or v quantizer.
-bool is_key_or_value(std::string_view name);
-
 } // namespace attnquant::detail

@@ -11,15 +11,8 @@ namespace attnquant::detail {
 namespace {
 
 constexpr int64_t kFloatBits = 32;
-// In the order of their enums.
-constexpr int64_t kFloatFormatBits[] = {0, 8, 8, 6, 6, 4};
+// In the order of ScaleFormat.
 constexpr int64_t kScaleFormatBits[] = {kFloatBits, 8, 8, 16};
-
-int64_t code_bits(const Config& cfg) {
-  return cfg.format == Format::kInteger
-             ? cfg.num_bits
-             : kFloatFormatBits[static_cast<int>(cfg.format)];
-}
 
 int64_t table_bits(const Config& cfg, at::IntArrayRef sizes, int64_t heads) {
   const bool has_zero_point = cfg.qscheme && !cfg.qscheme->symmetric;

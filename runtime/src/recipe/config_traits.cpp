@@ -192,6 +192,14 @@ void validate(const Config& cfg) {
   }
 }
 
+int64_t code_bits(const Config& cfg) {
+  // In the order of Format, from kE4M3.
+  constexpr int64_t kFloatFormatBits[] = {8, 8, 6, 6, 4};
+  return cfg.format == Format::kInteger
+             ? cfg.num_bits
+             : kFloatFormatBits[static_cast<int>(cfg.format) - 1];
+}
+
 bool has_partial_blocks(const Config& cfg) {
   return cfg.blocks && std::ranges::any_of(cfg.blocks->sizes, [](auto entry) {
            return entry.second != kWholeAxis;

@@ -88,6 +88,10 @@ inline bool calibrates_bias(const Config& cfg) {
   return cfg.bias && !cfg.bias->dynamic;
 }
 
+inline bool needs_calibration(const Config& cfg) {
+  return calibrates_range(cfg) || calibrates_bias(cfg);
+}
+
 inline bool uses_histogram(const Config& cfg) {
   using enum Calibrator::Method;
   const auto method = cfg.calibrator.method;
@@ -100,6 +104,9 @@ inline bool observes_min_max(const Config& cfg) {
   const auto method = cfg.calibrator.method;
   return cfg.qscheme || method == kMinMax || method == kMovingAverage;
 }
+
+/// The width of one rounded value, without its scale.
+int64_t code_bits(const Config& cfg);
 
 /// Whether some block is smaller than its axis.
 bool has_partial_blocks(const Config& cfg);

@@ -94,8 +94,10 @@ Recipe recipe_of(const std::vector<std::pair<std::string, Setting>>& settings) {
       rule.enable = false;
     }
     bool changes = false;
+    std::vector<size_t> matched;
     for (size_t i = 0; i < settings.size(); ++i) {
       if (matches_wildcard(pattern, settings[i].first)) {
+        matched.push_back(i);
         changes |= !act_alike(reached[i], setting);
         if (reached[i].shared_scale != setting.shared_scale) {
           rule.shared_scale = setting.shared_scale;
@@ -105,10 +107,8 @@ Recipe recipe_of(const std::vector<std::pair<std::string, Setting>>& settings) {
     if (!changes) {
       return;
     }
-    for (size_t i = 0; i < settings.size(); ++i) {
-      if (matches_wildcard(pattern, settings[i].first)) {
-        reached[i] = setting;
-      }
+    for (const size_t i : matched) {
+      reached[i] = setting;
     }
     recipe.add(std::move(rule));
   };

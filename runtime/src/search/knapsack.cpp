@@ -18,10 +18,6 @@ struct Path {
   size_t previous = 0;
 };
 
-double cheapest(const std::vector<Choice>& list) {
-  return std::ranges::min(list, {}, &Choice::bits).bits;
-}
-
 /// The paths that no cheaper one matches, by rising bits. The first always
 /// stays, so that the later lists still fit.
 std::vector<Path> frontier(std::vector<Path> paths, double resolution) {
@@ -45,18 +41,22 @@ std::vector<Path> frontier(std::vector<Path> paths, double resolution) {
 
 } // namespace
 
+double fewest_bits(const std::vector<Choice>& list) {
+  return std::ranges::min(list, {}, &Choice::bits).bits;
+}
+
 std::vector<size_t> least_harm(
     const std::vector<std::vector<Choice>>& lists, double budget) {
   double spare = budget;
   for (const std::vector<Choice>& list : lists) {
-    spare -= cheapest(list);
+    spare -= fewest_bits(list);
   }
   spare = std::max(spare, 0.0);
 
   std::vector<std::vector<Path>> stages{{Path()}};
   for (const std::vector<Choice>& list : lists) {
     const std::vector<Path>& before = stages.back();
-    const double least = cheapest(list);
+    const double least = fewest_bits(list);
     std::vector<Path> paths;
     for (size_t previous = 0; previous < before.size(); ++previous) {
       for (size_t i = 0; i < list.size(); ++i) {

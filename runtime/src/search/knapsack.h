@@ -11,6 +11,8 @@ struct Choice {
   double harm = 0;
 };
 
+double fewest_bits(const std::vector<Choice>& list);
+
 /// Gives an index into each list. The cheapest choices must fit the budget.
 /// The result fits too. Of partial sums within 1/16,384 of the spare bits of
 /// each other only the best is followed, so with many sizes it may miss the

@@ -214,7 +214,7 @@ class Search {
   void require_reachable_budget() const {
     double least = 0;
     for (const Unit& unit : units_) {
-      least += std::ranges::min(unit.choices, {}, &Choice::bits).bits;
+      least += fewest_bits(unit.choices);
     }
     if (least > budget()) {
       fail(
@@ -233,8 +233,7 @@ class Search {
     Recipe recipe = recipe_for(Mix(units_.size(), candidate));
     const bool needs_data = std::ranges::any_of(units_, [&](const Unit& unit) {
       const Setting& setting = settings_[candidate][unit.member];
-      return setting.enable &&
-             (calibrates_range(setting.cfg) || calibrates_bias(setting.cfg));
+      return setting.enable && needs_calibration(setting.cfg);
     });
     const std::function<void()> loop = [&] {
       snapshot_.rewind();
