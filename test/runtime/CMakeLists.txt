@@ -20,6 +20,7 @@ attnquant_runtime_test(attnquant-runtime-test
   module_test.cpp
   recipe_test.cpp
   search_test.cpp
+  stored_test.cpp
   support.cpp)
 target_precompile_headers(attnquant-runtime-test PRIVATE support.h)
 target_compile_definitions(attnquant-runtime-test PRIVATE
@@ -31,7 +32,7 @@ target_compile_definitions(attnquant-runtime-test PRIVATE
 target_link_libraries(attnquant-runtime-test PRIVATE
   attnquant::runtime GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
 foreach(suite Calibration Codes Compare Files Formats FourBits Golden InModule LayerReference Layers Recipes
-              Search SharedScales)
+              Search SharedScales Stored)
   add_test(NAME runtime.${suite} COMMAND attnquant-runtime-test --gtest_filter=${suite}.*)
 endforeach()
 
