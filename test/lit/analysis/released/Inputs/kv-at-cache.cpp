@@ -1,0 +1,57 @@
+#include <torch/torch.h>
+#include <attnquant/tensor_quantizer.h>
+
+namespace released {
+
+using torch::Tensor;
+namespace F = torch::nn::functional;
+
+struct Decoder : torch::nn::Cloneable<Decoder> {
+  void reset() override {
+    q_bmm_quantizer.attach(*this, "q_bmm_quantizer");
+    k_bmm_quantizer.attach(*this, "k_bmm_quantizer");
+    v_bmm_quantizer.attach(*this, "v_bmm_quantizer");
+    qkv = register_module("c_attn", torch::nn::Linear(64, 192));
+    out = register_module("out", torch::nn::Linear(64, 64));
+  }
+
+  Tensor forward(Tensor x) {
+    auto parts = qkv(x).chunk(3, -1);
+    keys = torch::cat({keys, k_bmm_quantizer(parts[1])}, -2);
+    values = torch::cat({values, v_bmm_quantizer(parts[2])}, -2);
+    auto scores = torch::matmul(q_bmm_quantizer(parts[0]), keys.transpose(-2, -1)) * 0.125;
+    return out->forward(torch::matmul(scores.softmax(-1), values));
+  }
+
+  torch::nn::Linear qkv{nullptr}, out{nullptr};
+  Tensor keys, values;
+  // Added by attnquant.
+  attnquant::TensorQuantizer q_bmm_quantizer{*this, "q_bmm_quantizer"};
+  attnquant::TensorQuantizer k_bmm_quantizer{*this, "k_bmm_quantizer", attnquant::Placement::kCache};
+  attnquant::TensorQuantizer v_bmm_quantizer{*this, "v_bmm_quantizer", attnquant::Placement::kCache};
+};
+
+class Encoder : public torch::nn::Module {
+ public:
+  Tensor forward(Tensor x, Tensor k, Tensor v) {
+    auto q = F::linear(stem(x), weight, bias);
+    auto scores = torch::einsum("bqhd,bkhd->bhqk", {q_bmm_quantizer(q, "bthd"), k_bmm_quantizer(k, "bthd")});
+    return torch::einsum("bhqk,bkhd->bqhd", {scores.softmax(-1), v_bmm_quantizer(v, "bthd")});
+  }
+
+ private:
+  torch::nn::Conv2d stem = register_module("stem", torch::nn::Conv2d(8, 8, 1));
+  Tensor weight = register_parameter("weight", torch::ones({64, 64}));
+  Tensor bias = register_parameter("bias", torch::zeros(64));
+  // Added by attnquant.
+ public:
+  attnquant::TensorQuantizer q_bmm_quantizer{*this, "q_bmm_quantizer"};
+  attnquant::TensorQuantizer k_bmm_quantizer{*this, "k_bmm_quantizer"};
+  attnquant::TensorQuantizer v_bmm_quantizer{*this, "v_bmm_quantizer"};
+};
+
+struct NoSoftmax : torch::nn::Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return q.matmul(k.mT()).relu().matmul(v); }
+};
+
+} // namespace released

@@ -1,0 +1,53 @@
+#include <torch/torch.h>
+#include <attnquant/tensor_quantizer.h>
+
+namespace released {
+
+using torch::Tensor;
+namespace F = torch::nn::functional;
+
+struct Decoder : torch::nn::Cloneable<Decoder> {
+  void reset() override {
+    qkv_quantizers.attach(*this, "c_attn");
+    out_quantizers.attach(*this, "out");
+    qkv = register_module("c_attn", torch::nn::Linear(64, 192));
+    out = register_module("out", torch::nn::Linear(64, 64));
+  }
+
+  Tensor forward(Tensor x) {
+    auto parts = qkv_quantizers(qkv)(x).chunk(3, -1);
+    keys = torch::cat({keys, parts[1]}, -2);
+    values = torch::cat({values, parts[2]}, -2);
+    auto scores = torch::matmul(parts[0], keys.transpose(-2, -1)) * 0.125;
+    return out_quantizers(out)->forward(torch::matmul(scores.softmax(-1), values));
+  }
+
+  torch::nn::Linear qkv{nullptr}, out{nullptr};
+  Tensor keys, values;
+  // Added by attnquant.
+  attnquant::LayerQuantizers qkv_quantizers{*this, "c_attn", attnquant::Layer::kLinear};
+  attnquant::LayerQuantizers out_quantizers{*this, "out", attnquant::Layer::kLinear};
+};
+
+class Encoder : public torch::nn::Module {
+ public:
+  Tensor forward(Tensor x, Tensor k, Tensor v) {
+    auto q = weight_quantizers.output(F::linear(weight_quantizers.input(stem(x)), weight_quantizers.weight(weight), weight_quantizers.bias(bias)));
+    auto scores = torch::einsum("bqhd,bkhd->bhqk", {q, k});
+    return torch::einsum("bhqk,bkhd->bqhd", {scores.softmax(-1), v});
+  }
+
+ private:
+  torch::nn::Conv2d stem = register_module("stem", torch::nn::Conv2d(8, 8, 1));
+  Tensor weight = register_parameter("weight", torch::ones({64, 64}));
+  Tensor bias = register_parameter("bias", torch::zeros(64));
+  // Added by attnquant.
+ public:
+  attnquant::LayerQuantizers weight_quantizers{*this, "weight", attnquant::Layer::kLinear};
+};
+
+struct NoSoftmax : torch::nn::Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return q.matmul(k.mT()).relu().matmul(v); }
+};
+
+} // namespace released
