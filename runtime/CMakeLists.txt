@@ -30,76 +30,25 @@ endfunction()
 add_library(attnquant_runtime SHARED)
 add_library(attnquant::runtime ALIAS attnquant_runtime)
 
-# These two parts do not parse LibTorch's tensor headers.
-attnquant_runtime_part(attnquant_runtime_parsers
-  src/error.cpp
-  src/io/document.cpp
-  src/io/file.cpp
-  src/io/parse.cpp
-  src/io/safetensors.cpp
-  src/recipe/config_reader.cpp
-  src/recipe/config_traits.cpp
-  src/recipe/config_writer.cpp
-  src/recipe/presets.cpp
-  src/recipe/reader.cpp
-  src/recipe/resolve.cpp
-  src/recipe/writer.cpp
-  src/search/knapsack.cpp)
+# The folders of src are its layers: see docs/runtime-internals.md. The first
+# two parts do not parse LibTorch's tensor headers.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+set(parsers ${sources})
+list(FILTER parsers INCLUDE REGEX "^src/(base/|io/|recipe/|scheme/(scheme|validate)|search/knapsack)")
+set(kernels ${sources})
+list(FILTER kernels INCLUDE REGEX "/kernels/")
+list(REMOVE_ITEM sources ${parsers} ${kernels})
+
+attnquant_runtime_part(attnquant_runtime_parsers ${parsers})
 target_link_libraries(attnquant_runtime_parsers PRIVATE c10)
 
-attnquant_runtime_part(attnquant_runtime_kernels src/kernels/kernels.cpp)
+attnquant_runtime_part(attnquant_runtime_kernels ${kernels})
 # Also in a debug build: unoptimized SIMD wrappers are a hundred times slower.
 target_compile_options(attnquant_runtime_kernels PRIVATE -O2)
 
-attnquant_runtime_part(attnquant_runtime_tensors
-  src/calibrate.cpp
-  src/codes.cpp
-  src/collection.cpp
-  src/compare/advice.cpp
-  src/compare/channels.cpp
-  src/compare/compare.cpp
-  src/compare/diagnosis.cpp
-  src/compare/json.cpp
-  src/compare/output_error.cpp
-  src/compare/page/heat_map.cpp
-  src/compare/page/layer_chart.cpp
-  src/compare/page/markup.cpp
-  src/compare/page/page.cpp
-  src/compare/print.cpp
-  src/compare/probe.cpp
-  src/compare/recorder.cpp
-  src/compare/snapshot.cpp
-  src/compare/tally.cpp
-  src/compare/wording.cpp
-  src/export.cpp
-  src/layer_quantizers.cpp
-  src/links.cpp
-  src/quant/exact_tokens.cpp
-  src/quant/fake_quant.cpp
-  src/quant/footprint.cpp
-  src/quant/fused.cpp
-  src/quant/groups.cpp
-  src/quant/histogram.cpp
-  src/quant/layout.cpp
-  src/quant/observer.cpp
-  src/quant/packing.cpp
-  src/quant/parameters.cpp
-  src/quant/reference.cpp
-  src/quant/tiling.cpp
-  src/quantizer.cpp
-  src/report.cpp
-  src/rotation_pairs.cpp
-  src/search/cache_shapes.cpp
-  src/search/search.cpp
-  src/setting_text.cpp
-  src/soundness.cpp
-  src/state.cpp
-  src/state_file.cpp
-  src/strays.cpp
-  src/text_table.cpp
-  src/token_mask.cpp)
+attnquant_runtime_part(attnquant_runtime_tensors ${sources})
 target_link_libraries(attnquant_runtime_tensors PRIVATE torch)
-target_precompile_headers(attnquant_runtime_tensors PRIVATE src/libtorch.h)
+target_precompile_headers(attnquant_runtime_tensors PRIVATE src/base/libtorch.h)
 
 target_include_directories(attnquant_runtime PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -1,13 +1,11 @@
 #include "compare/advice.h"
 
+#include "base/format.h"
 #include "compare/wording.h"
-#include "operand.h"
 #include "quant/fake_quant.h"
-#include "quant/groups.h"
 #include "recipe/config_io.h"
-#include "recipe/config_traits.h"
+#include "scheme/groups.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -36,7 +34,7 @@ bool has_channel_scales(const Config& cfg, const Tally::Shape& input) {
 
 bool removes_offsets(const Config& cfg, const Tally::Shape& input) {
   // Such a range is taken before the bias is subtracted.
-  return cfg.bias && (!cfg.bias->dynamic || has_dynamic_blocks(cfg)) &&
+  return cfg.bias && (!cfg.bias->dynamic || Scheme(cfg).has_dynamic_blocks) &&
          separates_channels(
              Groups::of_bias(*cfg.bias, input.sizes, input.head_axes),
              input.axes);
@@ -83,7 +81,7 @@ void use_channel_scales(
   cfg.rotate.reset();
   cfg.dynamic = false;
   drop_fixed_range(cfg);
-  if (uses_histogram(cfg)) {
+  if (Scheme(cfg).uses_histogram) {
     cfg.calibrator = {};
   }
 }
@@ -91,20 +89,21 @@ void use_channel_scales(
 /// The noise that a static scale of its own would leave in a channel, if errors
 /// are spread evenly over a step of the grid.
 double noise_with_own_scale(
-    const Channel& channel, const kernels::Grid& grid, bool is_centred) {
+    const Channel& channel, const Grid& grid, bool is_centred) {
   const double amax =
       is_centred
           ? std::max(channel.max - channel.mean(), channel.mean() - channel.min)
           : channel.amax();
   double step = 2 * amax / (grid.hi - grid.lo);
-  if (grid.mantissa_bits > 0) {
+  if (grid.format.is_float()) {
     // A value's binade starts at about this share of it.
     constexpr double kBinade = 0.74;
     const double power = is_centred ? channel.signal() : channel.squares;
     step = std::ldexp(
         std::max(
-            step * grid.min_normal, kBinade * std::sqrt(power / channel.count)),
-        -grid.mantissa_bits);
+            step * grid.format.min_normal(),
+            kBinade * std::sqrt(power / channel.count)),
+        -grid.format.mantissa_bits);
   }
   return channel.count * step * step / 12;
 }
@@ -122,7 +121,7 @@ bool channel_scales_would_help(
   for (const Channel& channel : table.channels()) {
     if (channel.half_range() > 0) {
       const double noise =
-          noise_with_own_scale(channel, state.parameters.grid, is_centred);
+          noise_with_own_scale(channel, state.codec->grid(), is_centred);
       present += channel.noise / channel.signal();
       expected += noise / channel.signal();
       expected_noise += noise;
@@ -137,7 +136,7 @@ bool channel_scales_would_help(
 /// Whether some channel's mean lies far from its calibrated bias.
 bool has_stale_bias(const State& state, const ChannelTable& table) {
   const Config& cfg = state.setting.cfg;
-  at::Tensor bias = state.parameters.statistics.bias;
+  at::Tensor bias = state.statistics().bias;
   const std::vector<Channel>& channels = table.channels();
   if (!bias.defined() || bias.numel() != std::ssize(channels) ||
       bias.size(-1) != table.width()) {
@@ -154,16 +153,16 @@ bool has_stale_bias(const State& state, const ChannelTable& table) {
 }
 
 /// What has to change along with the quantizer's `cfg`.
-std::string side_effects(const State& state, const Config& advised) {
+std::string side_effects(
+    const State& state, const Site& site, const Config& advised) {
   std::string text;
   if (state.setting.cfg.rotate && !advised.rotate) {
     text += " in place of the rotation";
   }
-  if (leaves_rotated(state.setting.cfg) && !advised.rotate) {
-    const auto operand = Operand::named(state.name);
-    text += fmt::format(
+  if (state.scheme().leaves_rotated && !advised.rotate) {
+    text += formatted(
         ", and stop rotating {}",
-        operand && operand->letter == 'k' ? "q" : "what cancels its rotation");
+        site.role == Role::kKey ? "q" : "what cancels its rotation");
   }
   if (!state.setting.shared_scale.empty()) {
     text += ", and take it out of its shared scale";
@@ -201,19 +200,19 @@ std::string advise(
     use_channel_scales(cfg, site, input);
     steps.push_back("give each channel its own scale");
   }
-  if (clips && has_fixed_range(cfg)) {
+  if (clips && Scheme(cfg).has_fixed_range) {
     drop_fixed_range(cfg);
     steps.push_back("calibrate the range, since the fixed one clips");
   }
   if (!steps.empty()) {
-    return fmt::format(
+    return formatted(
         "{}{}{}cfg: {}",
         fmt::join(steps, ", and "),
-        side_effects(state, cfg),
+        side_effects(state, site, cfg),
         kBeforeCfg,
         to_yaml(cfg));
   }
-  if (!clips || !calibrates_range(cfg)) {
+  if (!clips || !Scheme(cfg).calibrates_range) {
     return {};
   }
   return cfg.calibrator.method == Calibrator::Method::kMax ||

@@ -3,7 +3,7 @@
 
 #include <attnquant/compare.h>
 
-#include "compare/tally.h"
+#include "measure/tally.h"
 
 namespace attnquant::detail {
 

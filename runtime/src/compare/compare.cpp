@@ -1,14 +1,12 @@
 #include <attnquant/compare.h>
 
+#include "base/error.h"
 #include "compare/diagnosis.h"
 #include "compare/findings.h"
-#include "compare/output_error.h"
-#include "compare/recorder.h"
-#include "compare/snapshot.h"
 #include "compare/wording.h"
-#include "error.h"
-#include "operand.h"
-#include "quant/exact_tokens.h"
+#include "measure/output_error.h"
+#include "measure/recorder.h"
+#include "measure/snapshot.h"
 #include "recipe/writer.h"
 
 #include <algorithm>
@@ -65,12 +63,11 @@ class PairedRuns {
   void warn_of_unfair_runs() const {
     attached_.warn_of_strays();
     if (runs_differed_) {
-      warn(
-          fmt::format(
-              "`run` gave the model other data the second time, so the "
-              "output's "
-              "error is not that of quantization. {}",
-              kRunMustRepeat));
+      warn(formatted(
+          "`run` gave the model other data the second time, so the "
+          "output's "
+          "error is not that of quantization. {}",
+          kRunMustRepeat));
     }
   }
 
@@ -147,7 +144,7 @@ void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
   }
   const auto warn_of = [](const auto& names, std::string_view message) {
     if (!names.empty()) {
-      warn(fmt::format("{}: {}", message, first_few(names)));
+      warn(formatted("{}: {}", message, first_few(names)));
     }
   };
   warn_of(unreached, "`run` never reached these enabled quantizers");
@@ -160,23 +157,15 @@ void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
       "these quantizers got NaN or inf, which their figures leave out");
 }
 
-int64_t most_tokens(const Tally& tally) {
-  if (!tally.was_called()) {
-    return 0;
-  }
-  const std::vector<int64_t>& sizes = tally.largest_input->sizes;
-  return sizes.size() < 2 ? 1 : token_count(sizes);
-}
-
-void add_ranges(const State& state, const Tally& tally, Findings& findings) {
+void add_ranges(const Member& member, const Tally& tally, Findings& findings) {
   if (!tally.table.width()) {
     return;
   }
-  ChannelRanges ranges{state.name, tally.table.heads().value_or(1), {}};
+  ChannelRanges ranges{member.target.name, tally.table.heads().value_or(1), {}};
   for (const Channel& channel : tally.table.channels()) {
     ranges.amax.push_back(channel.amax());
   }
-  (Operand::named(state.name)->letter == 'k' ? findings.keys : findings.values)
+  (member.site().role == Role::kKey ? findings.keys : findings.values)
       .push_back(std::move(ranges));
 }
 
@@ -203,13 +192,13 @@ Comparison gather_comparison(
           "In one pass, keep_last helps only the last positions. A decoder "
           "would see less error.";
     }
-    if (is_key_or_value(state.name)) {
-      const Footprint size = footprint_of(state, tally, context);
+    if (members[i].site().is_key_or_value()) {
+      const Footprint size = tally.footprint(state.setting, context);
       cache.values += size.values;
       cache.bits += size.bits;
       comparison.context =
-          std::max(comparison.context, context.value_or(most_tokens(tally)));
-      add_ranges(state, tally, findings);
+          std::max(comparison.context, context.value_or(tally.most_tokens()));
+      add_ranges(members[i], tally, findings);
     }
   }
   std::ranges::stable_sort(

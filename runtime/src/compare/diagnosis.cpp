@@ -1,9 +1,8 @@
 #include "compare/diagnosis.h"
 
 #include "compare/advice.h"
-#include "compare/output_error.h"
-#include "operand.h"
-#include "setting_text.h"
+#include "measure/output_error.h"
+#include "recipe/setting_text.h"
 
 #include <algorithm>
 #include <cmath>
@@ -53,26 +52,13 @@ void flag_channels(const ChannelTable& table, QuantizerError& error) {
 
 } // namespace
 
-Footprint footprint_of(
-    const State& state, const Tally& tally, std::optional<int64_t> context) {
-  if (!tally.was_called()) {
-    return {};
-  }
-  const Tally::Shape& input = *tally.largest_input;
-  return footprint(
-      state.setting,
-      input.sizes,
-      input.dtype,
-      input.head_axes,
-      is_key_or_value(state.name) ? context : std::nullopt);
-}
-
 QuantizerError diagnose(
     const State& state,
     const Site& site,
     const Tally& tally,
     std::optional<int64_t> context) {
-  const Footprint size = footprint_of(state, tally, context);
+  const Footprint size = tally.footprint(
+      state.setting, site.is_key_or_value() ? context : std::nullopt);
   const Channel all = tally.table.total();
   QuantizerError error{
       .name = state.name,

@@ -1,9 +1,9 @@
 // A comparison as JSON.
 #include <attnquant/compare.h>
 
+#include "base/format.h"
 #include "io/document.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -19,26 +19,25 @@ std::string json_figure(std::optional<double> value) {
   constexpr double kLargest = std::numeric_limits<double>::max();
   return !value || std::isnan(*value)
              ? "null"
-             : fmt::format("{}", std::clamp(*value, -kLargest, kLargest));
+             : formatted("{}", std::clamp(*value, -kLargest, kLargest));
 }
 
 std::string json_flags(const std::vector<FlaggedChannel>& flags) {
   std::vector<std::string> items;
   for (const FlaggedChannel& flag : flags) {
-    items.push_back(
-        fmt::format(
-            R"({{"head": {}, "channel": {}, "mean": {}, "ratio": {}}})",
-            flag.head ? std::to_string(*flag.head) : "null",
-            flag.channel,
-            json_figure(flag.mean),
-            json_figure(flag.ratio)));
+    items.push_back(formatted(
+        R"({{"head": {}, "channel": {}, "mean": {}, "ratio": {}}})",
+        flag.head ? std::to_string(*flag.head) : "null",
+        flag.channel,
+        json_figure(flag.mean),
+        json_figure(flag.ratio)));
   }
-  return fmt::format("[{}]", fmt::join(items, ", "));
+  return formatted("[{}]", fmt::join(items, ", "));
 }
 
 std::string json_quantizer(const QuantizerError& error) {
   const bool was_called = !error.file.empty();
-  return fmt::format(
+  return formatted(
       R"({{"name": {}, "file": {}, "line": {}, "format": {}, )"
       R"("bits_per_value": {}, "median_sqnr_db": {}, "sqnr_db": {}, )"
       R"("clipped": {}, "flushed": {}, "offset_channels": {}, )"
@@ -66,7 +65,7 @@ std::string Comparison::to_json() const {
   for (const QuantizerError& error : quantizers) {
     items.push_back("\n    " + json_quantizer(error));
   }
-  return fmt::format(
+  return formatted(
       R"({{
   "version": 1,
   "output": {{"sqnr_db": {}, "max_error": {}, "kl_divergence": {}, "top1_agreement": {}}},

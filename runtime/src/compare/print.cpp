@@ -1,10 +1,9 @@
 // A comparison as text for a terminal.
 #include <attnquant/compare.h>
 
+#include "base/format.h"
 #include "compare/findings.h"
 #include "compare/wording.h"
-
-#include <fmt/format.h>
 
 #include <ostream>
 
@@ -14,7 +13,7 @@ std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
   using namespace detail;
   std::string text;
   for (const auto& [label, value, unit] : headline_figures(comparison)) {
-    text += fmt::format(
+    text += formatted(
         "{:<17}{}{}{}\n", label, value, unit.empty() ? "" : " ", unit);
   }
   if (const std::string& caveat = Findings::of(comparison).caveat;
@@ -24,14 +23,14 @@ std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
   const Ranking ranking(comparison);
   text += '\n' + text_table(ranking.columns, ranking.rows);
   if (!ranking.folder.empty()) {
-    text += fmt::format("Sources are in {}\n", printable(ranking.folder));
+    text += formatted("Sources are in {}\n", printable(ranking.folder));
   }
   for (const AdviceGroup& group : advice_groups(comparison)) {
     const bool has_cfg = group.advice.find(kBeforeCfg) != std::string::npos;
-    text += fmt::format(
+    text += formatted(
         "\n{}{}\n", printable(group.advice), has_cfg ? " in a rule for" : "");
     for (const auto& [name, flags] : group.quantizers) {
-      text += fmt::format(
+      text += formatted(
           "  {}{}{}\n", printable(name), flags.empty() ? "" : ": ", flags);
     }
   }

@@ -1,6 +1,7 @@
 #include "compare/wording.h"
 
-#include <fmt/format.h>
+#include "base/format.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,7 +12,7 @@ namespace attnquant::detail {
 namespace {
 
 std::string number_text(double value, fmt::format_string<double&> format) {
-  return std::isnan(value) ? "-" : fmt::format(format, value);
+  return std::isnan(value) ? "-" : formatted(format, value);
 }
 
 /// Only none reads as 0%, and only all as 100%.
@@ -26,20 +27,20 @@ std::string percent_text(double share) {
 }
 
 std::string channel_text(const FlaggedChannel& flag) {
-  return flag.head ? fmt::format("head {} channel {}", *flag.head, flag.channel)
-                   : fmt::format("channel {}", flag.channel);
+  return flag.head ? formatted("head {} channel {}", *flag.head, flag.channel)
+                   : formatted("channel {}", flag.channel);
 }
 
 std::string flags_text(const QuantizerError& error) {
   std::vector<std::string> offsets;
   for (const FlaggedChannel& flag : error.offset_channels) {
     offsets.push_back(
-        fmt::format("{} (mean {:.4g})", channel_text(flag), flag.mean));
+        formatted("{} (mean {:.4g})", channel_text(flag), flag.mean));
   }
   std::vector<std::string> outliers;
   for (const FlaggedChannel& flag : error.outlier_channels) {
     outliers.push_back(
-        fmt::format("{} ({:.1f}x)", channel_text(flag), flag.ratio));
+        formatted("{} ({:.1f}x)", channel_text(flag), flag.ratio));
   }
   std::vector<std::string> parts;
   if (!offsets.empty()) {
@@ -48,7 +49,7 @@ std::string flags_text(const QuantizerError& error) {
   if (!outliers.empty()) {
     parts.push_back("outlier in " + first_few(outliers));
   }
-  return fmt::format("{}", fmt::join(parts, "; "));
+  return formatted("{}", fmt::join(parts, "; "));
 }
 
 std::string flag_kinds(const QuantizerError& error) {
@@ -63,10 +64,10 @@ std::string flag_kinds(const QuantizerError& error) {
 std::string first_few(const std::vector<std::string>& items) {
   const int64_t shown = std::min<int64_t>(std::ssize(items), 3);
   const std::string text =
-      fmt::format("{}", fmt::join(items.begin(), items.begin() + shown, ", "));
+      formatted("{}", fmt::join(items.begin(), items.begin() + shown, ", "));
   return shown == std::ssize(items)
              ? text
-             : fmt::format("{} and {} more", text, std::ssize(items) - shown);
+             : formatted("{} and {} more", text, std::ssize(items) - shown);
 }
 
 size_t shared_prefix(const std::vector<std::string>& names, char separator) {
@@ -102,7 +103,7 @@ std::vector<Figure> headline_figures(const Comparison& comparison) {
     figures.push_back(
         {"keys and values",
          number_text(comparison.bits_per_value, "{:.2f}"),
-         fmt::format("bits at {} tokens", comparison.context)});
+         formatted("bits at {} tokens", comparison.context)});
   }
   return figures;
 }
@@ -136,8 +137,7 @@ Ranking::Ranking(const Comparison& comparison)
          number_text(error.bits_per_value, "{:.2f}"),
          error.file.empty()
              ? "not reached"
-             : fmt::format(
-                   "{}:{}", error.file.substr(folder.size()), error.line),
+             : formatted("{}:{}", error.file.substr(folder.size()), error.line),
          flag_kinds(error)});
   }
 }

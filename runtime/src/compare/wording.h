@@ -3,7 +3,7 @@
 
 #include <attnquant/compare.h>
 
-#include "text_table.h"
+#include "base/text_table.h"
 
 #include <string>
 #include <vector>

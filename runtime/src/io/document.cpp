@@ -1,6 +1,6 @@
 #include "io/document.h"
 
-#include "error.h"
+#include "base/error.h"
 
 #include <fmt/ranges.h>
 
@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kMaxQuotedLength = 60;
 
 std::string excerpt(std::string_view text) {
-  return fmt::format(
+  return formatted(
       "'{}{}'",
       text.substr(0, kMaxQuotedLength),
       text.size() > kMaxQuotedLength ? "..." : "");
@@ -69,13 +69,13 @@ std::string suggest(
   };
   const auto nearest = std::ranges::min_element(words, {}, distance);
   if (distance(*nearest) <= std::max<size_t>(1, (word.size() + 1) / 3)) {
-    return fmt::format("did you mean '{}'?", *nearest);
+    return formatted("did you mean '{}'?", *nearest);
   }
-  return fmt::format("use one of: {}", fmt::join(words, ", "));
+  return formatted("use one of: {}", fmt::join(words, ", "));
 }
 
 std::string Node::place() const {
-  return line > 0 ? fmt::format("{}:{}", *source, line) : *source;
+  return line > 0 ? formatted("{}:{}", *source, line) : *source;
 }
 
 void Node::reject(std::string_view message) const {
@@ -84,12 +84,11 @@ void Node::reject(std::string_view message) const {
 
 void Node::reject_value(std::string_view expected) const {
   const std::string found[] = {"empty", excerpt(scalar), "a list", "a map"};
-  reject(
-      fmt::format(
-          "{} must be {}, but is {}",
-          key.empty() ? "this" : excerpt(key),
-          expected,
-          found[static_cast<int>(kind)]));
+  reject(formatted(
+      "{} must be {}, but is {}",
+      key.empty() ? "this" : excerpt(key),
+      expected,
+      found[static_cast<int>(kind)]));
 }
 
 const std::vector<Node>& Node::items() const {
@@ -114,7 +113,7 @@ const Node* Node::find(std::string_view name) const {
 const Node& Node::at(std::string_view name) const {
   const Node* found = find(name);
   if (!found) {
-    reject(fmt::format("the key '{}' is missing", name));
+    reject(formatted("the key '{}' is missing", name));
   }
   return *found;
 }
@@ -122,11 +121,10 @@ const Node& Node::at(std::string_view name) const {
 void Node::allow_keys(std::initializer_list<std::string_view> keys) const {
   for (const Node& entry : entries()) {
     if (std::ranges::find(keys, entry.key) == keys.end()) {
-      entry.reject(
-          fmt::format(
-              "unknown key {}; {}",
-              excerpt(entry.key),
-              suggest(entry.key, {keys.begin(), keys.size()})));
+      entry.reject(formatted(
+          "unknown key {}; {}",
+          excerpt(entry.key),
+          suggest(entry.key, {keys.begin(), keys.size()})));
     }
   }
 }
@@ -160,7 +158,7 @@ int64_t Node::integer() const {
 int64_t Node::key_as_integer() const {
   const auto value = to_number<int64_t>(key);
   if (!value) {
-    reject(fmt::format("the key {} must be an axis, such as -1", excerpt(key)));
+    reject(formatted("the key {} must be an axis, such as -1", excerpt(key)));
   }
   return *value;
 }
@@ -176,12 +174,11 @@ double Node::number() const {
 size_t Node::choice(std::span<const std::string_view> words) const {
   const auto found = std::ranges::find(words, lowercase(text()));
   if (found == words.end()) {
-    reject(
-        fmt::format(
-            "unknown value {} for '{}'; {}",
-            excerpt(scalar),
-            key,
-            suggest(scalar, words)));
+    reject(formatted(
+        "unknown value {} for '{}'; {}",
+        excerpt(scalar),
+        key,
+        suggest(scalar, words)));
   }
   return found - words.begin();
 }

@@ -1,6 +1,6 @@
 #include "io/file.h"
 
-#include "error.h"
+#include "base/error.h"
 
 #include <cerrno>
 #include <cstdio>
@@ -68,7 +68,7 @@ void write_file(const fs::path& path, std::string_view bytes) {
     fail("cannot write {}: not a regular file", path.string());
   }
   const fs::path temporary =
-      fmt::format("{}.{:08x}.tmp", target.string(), std::random_device()());
+      formatted("{}.{:08x}.tmp", target.string(), std::random_device()());
   if (!error) {
     error = write_new_file(temporary, bytes);
   }

@@ -1,6 +1,6 @@
 // Builds a Node from the events of yaml-cpp or nlohmann_json, so that limits
 // apply before anything large is built.
-#include "error.h"
+#include "base/error.h"
 #include "io/document.h"
 
 #include <yaml-cpp/eventhandler.h>
@@ -53,15 +53,14 @@ class TreeBuilder {
 
   void count(const Node& node, size_t depth) {
     if (depth > kMaxDocumentDepth) {
-      node.reject(fmt::format("nested deeper than {}", kMaxDocumentDepth));
+      node.reject(formatted("nested deeper than {}", kMaxDocumentDepth));
     }
     bytes_ += node.scalar.size() + node.key.size();
     if (++nodes_ > max_nodes_ || bytes_ > kMaxTextBytes) {
-      node.reject(
-          fmt::format(
-              "past the limit of {} values or {} MiB of text",
-              max_nodes_,
-              kMaxTextBytes >> 20));
+      node.reject(formatted(
+          "past the limit of {} values or {} MiB of text",
+          max_nodes_,
+          kMaxTextBytes >> 20));
     }
     for (const Node& child : node.children) {
       count(child, depth + 1);
@@ -89,7 +88,7 @@ class TreeBuilder {
         node.reject("a key must be text; put a pattern in quotes");
       }
       if (!parent.keys.insert(node.scalar).second) {
-        node.reject(fmt::format("the key '{}' appears twice", node.scalar));
+        node.reject(formatted("the key '{}' appears twice", node.scalar));
       }
       return parent.key.emplace(std::move(node));
     }
@@ -143,7 +142,7 @@ class JsonReader : public nlohmann::json_sax<nlohmann::json> {
     return scalar(std::to_string(value));
   }
   bool number_float(number_float_t value, const string_t&) override {
-    return scalar(fmt::format("{}", value));
+    return scalar(formatted("{}", value));
   }
   bool string(string_t& value) override {
     return scalar(value);
@@ -173,7 +172,7 @@ class JsonReader : public nlohmann::json_sax<nlohmann::json> {
       size_t position,
       const std::string&,
       const nlohmann::json::exception&) override {
-    error_ = fmt::format("invalid JSON at byte {}", position);
+    error_ = formatted("invalid JSON at byte {}", position);
     return false;
   }
 

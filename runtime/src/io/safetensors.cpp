@@ -1,6 +1,6 @@
 #include "io/safetensors.h"
 
-#include "error.h"
+#include "base/error.h"
 #include "io/document.h"
 
 #include <fmt/ranges.h>
@@ -28,10 +28,10 @@ struct Entry {
 Entry read_entry(const Node& node) {
   const std::vector<Node>& offsets = node.at("data_offsets").items();
   if (offsets.size() != 2) {
-    node.reject(fmt::format("'{}' needs two data offsets", node.key));
+    node.reject(formatted("'{}' needs two data offsets", node.key));
   }
   if (const std::string& dtype = node.at("dtype").text(); dtype != "F32") {
-    node.reject(fmt::format("'{}' is {}, not F32", node.key, dtype));
+    node.reject(formatted("'{}' is {}, not F32", node.key, dtype));
   }
   Entry entry{
       &node,
@@ -46,7 +46,7 @@ Entry read_entry(const Node& node) {
   if (entry.begin < 0 || entry.end < entry.begin ||
       entry.end - entry.begin != bytes) {
     node.reject(
-        fmt::format("the offsets of '{}' do not fit its shape", node.key));
+        formatted("the offsets of '{}' do not fit its shape", node.key));
   }
   return entry;
 }
@@ -130,14 +130,14 @@ std::string serialize(const Safetensors& file) {
     metadata.push_back(json_string(key) + ":" + json_string(value));
   }
   std::string header =
-      fmt::format(R"({{"__metadata__":{{{}}})", fmt::join(metadata, ","));
+      formatted(R"({{"__metadata__":{{{}}})", fmt::join(metadata, ","));
   std::string data;
   for (const auto& [name, array] : file.tensors) {
     const size_t begin = data.size();
     data.append(
         reinterpret_cast<const char*>(array.values.data()),
         array.values.size() * sizeof(float));
-    header += fmt::format(
+    header += formatted(
         R"(,{}:{{"dtype":"F32","shape":[{}],"data_offsets":[{},{}]}})",
         json_string(name),
         fmt::join(array.shape, ","),

@@ -1,7 +1,6 @@
 #include "quant/histogram.h"
 
-#include "quant/fake_quant.h"
-#include "recipe/config_traits.h"
+#include "quant/codec.h"
 
 #include <algorithm>
 #include <cmath>
@@ -59,7 +58,7 @@ double divergence(
 void Histogram::add(const at::Tensor& magnitudes) {
   const float largest = magnitudes.max().item<float>();
   if (counts_.empty()) {
-    if (largest <= kernels::kTinyAmax) {
+    if (largest <= kTinyAmax) {
       early_zeros_ += magnitudes.numel();
       return;
     }
@@ -99,7 +98,8 @@ float Histogram::amax(const Config& cfg) const {
   const Calibrator& calibrator = cfg.calibrator;
   switch (calibrator.method) {
     case Calibrator::Method::kEntropy:
-      return least_divergence(integer_range(cfg).hi + 1, calibrator.stride);
+      return least_divergence(
+          static_cast<int64_t>(Scheme(cfg).grid.hi) + 1, calibrator.stride);
     case Calibrator::Method::kMse:
       return least_error(cfg);
     default:
@@ -147,10 +147,8 @@ float Histogram::least_error(const Config& cfg) const {
   double least = std::numeric_limits<double>::infinity();
   for (int64_t i = kFirstCandidate; i < std::ssize(middles);
        i += cfg.calibrator.stride) {
-    Statistics candidate;
-    candidate.amax = values[i];
     const std::vector<float> rounded =
-        to_vector(fake_quantize(values, 0, plain, {plain, candidate}));
+        to_vector(Codec(plain, {.amax = values[i]}).round(values, 0));
     double error = 0;
     for (size_t j = 0; j < middles.size(); ++j) {
       const double difference = rounded[j] - middles[j];

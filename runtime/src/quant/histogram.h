@@ -3,7 +3,7 @@
 
 #include <attnquant/config.h>
 
-#include "libtorch.h"
+#include "base/libtorch.h"
 
 #include <vector>
 

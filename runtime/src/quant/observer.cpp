@@ -1,11 +1,8 @@
 #include "quant/observer.h"
 
-#include "error.h"
-#include "quant/exact_tokens.h"
-#include "quant/fake_quant.h"
-#include "quant/fused.h"
-#include "quant/reference.h"
-#include "recipe/config_traits.h"
+#include "backend/aten/arithmetic.h"
+#include "base/error.h"
+#include "quant/codec.h"
 
 namespace attnquant::detail {
 namespace {
@@ -61,14 +58,17 @@ at::Tensor mean_of(const Batch& batch, const Groups& groups) {
   return (total / count.clamp_min(1)).to(batch.x.scalar_type());
 }
 
-/// An earlier table, ready to be combined with this batch's.
+/// An earlier table, if there is one, ready to be combined with this batch's.
 at::Tensor earlier(
     const at::Tensor& table,
     const Batch& batch,
     const Groups& groups,
     const char* what) {
+  if (!table.defined()) {
+    return table;
+  }
   groups.check(table, what);
-  return reference::beside(batch.x, table).reshape(groups.shape);
+  return beside(batch.x, table).reshape(groups.shape);
 }
 
 at::Tensor multipliers(const Calibrator& c, const at::Tensor& amax) {
@@ -79,65 +79,81 @@ at::Tensor multipliers(const Calibrator& c, const at::Tensor& amax) {
 } // namespace
 
 Observer::Observer(Statistics statistics)
-    : has_data_(true), bias_is_final_(true), range_(std::move(statistics)) {
+    : batches_(1), bias_is_final_(true), range_(std::move(statistics)) {
   bias_.value = std::exchange(range_.bias, at::Tensor());
 }
 
 void Observer::observe(const Config& cfg, const Batch& batch) {
-  if (cfg.keep_first == 0) {
-    observe_tokens(cfg, batch);
-    return;
+  const Scheme scheme(cfg);
+  if (batch.is_real.defined() && batch.is_real.is_cpu()) {
+    if (!batch.is_real.any().item<bool>()) {
+      return;
+    }
+  } else if (batch.is_real.defined() || real_batches_.defined()) {
+    const auto options = batch.x.options().dtype(at::kFloat);
+    real_batches_ = real_batches_.defined() ? real_batches_
+                                            : at::full({}, batches_, options);
+    is_real_batch_ = batch.is_real.defined()
+                         ? batch.is_real.any()
+                         : at::ones({}, options.dtype(at::kBool));
   }
-  // The first tokens are never rounded. The latest will be, in a later step.
-  const TokenRange later{
-      cfg.keep_first, token_count(batch.x.sizes()) - cfg.keep_first};
-  if (later.count <= 0) {
-    return;
+  if (cfg.bias && scheme.calibrates_bias) {
+    // As in ModelOpt, the range sees each batch less the bias so far.
+    const Groups groups =
+        Groups::of_bias(*cfg.bias, batch.x.sizes(), batch.head_axes);
+    RunningBias bias =
+        bias_is_final_ ? bias_ : next_bias(cfg.bias->method, batch, groups);
+    groups.check(bias.value, "bias");
+    const Backend& backend = Backend::of(batch.x);
+    at::Tensor centred = backend.make_output(batch.x, {});
+    backend.shift(batch.x, groups, bias.value, -1, centred);
+    observe_range(cfg, scheme, {centred, batch.head_axes, batch.is_real});
+    bias_ = std::move(bias);
+  } else {
+    observe_range(cfg, scheme, batch);
   }
-  const at::Tensor is_real = batch.is_real.defined()
-                                 ? later.of(batch.is_real.expand_as(batch.x))
-                                 : at::Tensor();
-  if (!is_real.defined() || is_real.any().item<bool>()) {
-    observe_tokens(cfg, {later.of(batch.x), batch.head_axes, is_real});
+  ++batches_;
+  if (real_batches_.defined()) {
+    real_batches_ = real_batches_ + is_real_batch_;
   }
 }
 
-void Observer::observe_tokens(const Config& cfg, const Batch& batch) {
-  if (!calibrates_bias(cfg)) {
-    observe_range(cfg, batch);
-    has_data_ = true;
-    return;
+template <typename Combine>
+at::Tensor Observer::update(
+    const at::Tensor& old,
+    const at::Tensor& alone,
+    const Combine& combine) const {
+  if (!old.defined()) {
+    return alone;
   }
-  // As in ModelOpt, the range sees each batch less the bias so far.
-  RunningBias bias = bias_is_final_ ? bias_ : next_bias(cfg, batch);
-  const Groups groups =
-      Groups::of_bias(*cfg.bias, batch.x.sizes(), batch.head_axes);
-  groups.check(bias.value, "bias");
-  const at::Tensor centred = reference::shift(batch.x, groups, bias.value, -1);
-  observe_range(cfg, {centred, batch.head_axes, batch.is_real});
-  bias_ = std::move(bias);
-  has_data_ = true;
+  return real_batches_.defined() ? combine(old)
+                                       .where(real_batches_ > 0, alone)
+                                       .where(is_real_batch_, old)
+                                 : combine(old);
 }
 
 Observer::RunningBias Observer::next_bias(
-    const Config& cfg, const Batch& batch) const {
-  const Groups groups =
-      Groups::of_bias(*cfg.bias, batch.x.sizes(), batch.head_axes);
-  const int64_t n = bias_.batches;
+    Bias::Method method, const Batch& batch, const Groups& groups) const {
+  const auto before = [&](const at::Tensor& table) {
+    return earlier(table, batch, groups, "bias");
+  };
   RunningBias next;
-  next.batches = n + 1;
-  if (cfg.bias->method == Bias::Method::kMean) {
-    next.value = mean_of(batch, groups).to(at::kFloat);
-    if (n > 0) {
-      next.value = reference::divide(
-          earlier(bias_.value, batch, groups, "bias") * n + next.value, n + 1);
-    }
+  if (method == Bias::Method::kMean) {
+    const at::Tensor value = mean_of(batch, groups).to(at::kFloat);
+    next.value = update(before(bias_.value), value, [&](const at::Tensor& old) {
+      const at::Tensor n = real_batches_.defined()
+                               ? real_batches_
+                               : at::full({}, batches_, old.options());
+      return (old * n + value) / (n + 1);
+    });
   } else {
-    std::tie(next.min, next.max) = extremes(batch, groups);
-    if (n > 0) {
-      next.min = next.min.minimum(earlier(bias_.min, batch, groups, "bias"));
-      next.max = next.max.maximum(earlier(bias_.max, batch, groups, "bias"));
-    }
+    const auto [min, max] = extremes(batch, groups);
+    next.min = update(before(bias_.min), min, [&](const at::Tensor& old) {
+      return old.minimum(min);
+    });
+    next.max = update(before(bias_.max), max, [&](const at::Tensor& old) {
+      return old.maximum(max);
+    });
     next.value = (next.max + next.min) / 2;
   }
   next.value = next.value.to(batch.x.scalar_type()).to(at::kFloat);
@@ -145,19 +161,23 @@ Observer::RunningBias Observer::next_bias(
   return next;
 }
 
-void Observer::observe_range(const Config& cfg, const Batch& batch) {
-  if (!calibrates_range(cfg)) {
+void Observer::observe_range(
+    const Config& cfg, const Scheme& scheme, const Batch& batch) {
+  if (!scheme.calibrates_range) {
     return;
   }
   if (cfg.is_unsigned) {
     check_sign(with_padding_as(batch, 0), cfg);
   }
-  const Groups groups = Groups::of_static_range(cfg, batch.x.sizes());
+  // NVFP4 has one range for the tensor.
+  const Groups groups = scheme.has_dynamic_blocks
+                            ? Groups(batch.x.sizes())
+                            : Groups::of_scales(cfg, batch.x.sizes());
   if (is_searching_) {
     observe_errors(cfg, batch, groups);
-  } else if (uses_histogram(cfg)) {
+  } else if (scheme.uses_histogram) {
     observe_histogram(batch);
-  } else if (observes_min_max(cfg)) {
+  } else if (scheme.observes_min_max) {
     observe_min_max(cfg, batch, groups);
   } else {
     observe_max(batch, groups);
@@ -166,20 +186,12 @@ void Observer::observe_range(const Config& cfg, const Batch& batch) {
 
 void Observer::observe_max(const Batch& batch, const Groups& groups) {
   const at::Tensor x = with_padding_as(batch, 0);
-  const at::Tensor& running = range_.amax;
-  at::Tensor amax;
-  if (fused::supports(x)) {
-    if (running.defined()) {
-      groups.check(running, "range");
-    }
-    amax = fused::absmax(x, groups, /*skip_nan=*/false, running);
-  } else {
-    amax = reference::absmax(x, groups, /*skip_nan=*/false);
-    if (running.defined()) {
-      amax = amax.maximum(earlier(running, batch, groups, "range"));
-    }
+  if (range_.amax.defined()) {
+    groups.check(range_.amax, "range");
   }
-  if (!amax.is_same(running)) {
+  at::Tensor amax =
+      Backend::of(x).absmax(x, groups, /*skip_nan=*/false, range_.amax);
+  if (!amax.is_same(range_.amax)) {
     require_finite_if_cpu(amax);
     range_.amax = std::move(amax);
   }
@@ -187,30 +199,34 @@ void Observer::observe_max(const Batch& batch, const Groups& groups) {
 
 void Observer::observe_min_max(
     const Config& cfg, const Batch& batch, const Groups& groups) {
-  const auto [batch_min, batch_max] = extremes(batch, groups);
-  at::Tensor min = batch_min.to(at::kFloat);
-  at::Tensor max = batch_max.to(at::kFloat);
-  if (range_.min_val.defined()) {
-    const at::Tensor old_min = earlier(range_.min_val, batch, groups, "range");
-    const at::Tensor old_max = earlier(range_.max_val, batch, groups, "range");
-    if (cfg.calibrator.method == Calibrator::Method::kMovingAverage) {
-      min = old_min + (min - old_min) * cfg.calibrator.averaging_constant;
-      max = old_max + (max - old_max) * cfg.calibrator.averaging_constant;
-    } else {
-      min = min.minimum(old_min);
-      max = max.maximum(old_max);
-    }
-  }
-  require_finite_if_cpu(min);
-  require_finite_if_cpu(max);
-  range_.min_val = min;
-  range_.max_val = max;
+  const Calibrator& calibrator = cfg.calibrator;
+  const auto next =
+      [&](const at::Tensor& table, const at::Tensor& extreme, auto wider) {
+        const at::Tensor value = extreme.to(at::kFloat);
+        at::Tensor result = update(
+            earlier(table, batch, groups, "range"),
+            value,
+            [&](const at::Tensor& old) {
+              return calibrator.method == Calibrator::Method::kMovingAverage
+                         ? old + (value - old) * calibrator.averaging_constant
+                         : wider(value, old);
+            });
+        require_finite_if_cpu(result);
+        return result;
+      };
+  const auto [min, max] = extremes(batch, groups);
+  std::tie(range_.min_val, range_.max_val) = std::pair(
+      next(range_.min_val, min, at::minimum),
+      next(range_.max_val, max, at::maximum));
 }
 
 void Observer::observe_histogram(const Batch& batch) {
   at::Tensor magnitudes = batch.x.abs().to(at::kFloat);
   if (batch.is_real.defined()) {
     magnitudes = magnitudes.masked_select(batch.is_real);
+  }
+  if (magnitudes.numel() == 0) {
+    return;
   }
   const at::Tensor largest = magnitudes.max();
   require_finite(largest);
@@ -223,15 +239,12 @@ void Observer::observe_errors(
   Config plain = cfg;
   plain.bias.reset();
   plain.rotate.reset();
-  plain.keep_first = plain.keep_last = 0;
   const at::Tensor x = with_padding_as(batch, 0).to(at::kFloat);
   const at::Tensor amax = earlier(range_.amax, batch, groups, "range");
   std::vector<at::Tensor> errors;
   for (const at::Tensor& factor : multipliers(cfg.calibrator, amax).unbind()) {
-    Statistics candidate;
-    candidate.amax = amax * factor;
     const at::Tensor y =
-        fake_quantize(x, batch.head_axes, plain, {plain, candidate});
+        Codec(plain, {.amax = amax * factor}).round(x, batch.head_axes);
     errors.push_back(
         groups.reduce((y - x).square(), sum, 0).reshape(range_.amax.sizes()));
   }
@@ -240,7 +253,10 @@ void Observer::observe_errors(
   errors_ = errors_.defined() ? errors_ + total : total;
 }
 
-void Observer::check_finite() const {
+void Observer::settle() {
+  if (real_batches_.defined()) {
+    batches_ = std::exchange(real_batches_, {}).item<int64_t>();
+  }
   for (const at::Tensor& table :
        {range_.amax, range_.min_val, range_.max_val, bias_.value, errors_}) {
     require_finite(table);
@@ -250,23 +266,24 @@ void Observer::check_finite() const {
 void Observer::start_search() {
   is_searching_ = true;
   bias_is_final_ = true;
-  has_data_ = false;
+  batches_ = 0;
 }
 
 Statistics Observer::result(const Config& cfg) const {
+  const Scheme scheme(cfg);
   Statistics result = range_;
   result.bias = bias_.value;
-  if (!calibrates_range(cfg)) {
+  if (!scheme.calibrates_range) {
     return result;
   }
   if (is_searching_) {
     result.amax =
         range_.amax *
         multipliers(cfg.calibrator, range_.amax).take(errors_.argmin(0));
-  } else if (uses_histogram(cfg)) {
+  } else if (scheme.uses_histogram) {
     result.amax = at::full_like(range_.amax, histogram_.amax(cfg));
-  } else if (observes_min_max(cfg)) {
-    derive_range(cfg, result);
+  } else if (scheme.observes_min_max) {
+    derive_range(scheme.grid, result);
   }
   return result;
 }

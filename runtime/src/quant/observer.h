@@ -1,9 +1,9 @@
 // Gathers one quantizer's statistics from the inputs that it sees.
 #pragma once
 
-#include "quant/groups.h"
 #include "quant/histogram.h"
-#include "quant/parameters.h"
+#include "quant/statistics.h"
+#include "scheme/groups.h"
 
 namespace attnquant::detail {
 
@@ -23,15 +23,16 @@ class Observer {
   explicit Observer(Statistics statistics);
 
   /// On the CPU, fails for NaN or inf and then leaves the range as it was.
-  /// Other devices are not asked until `check_finite`.
+  /// Other devices are not asked until `settle`, and neither
+  /// is whether a batch held only padding.
   void observe(const Config& cfg, const Batch& batch);
-  void check_finite() const;
+  void settle();
 
   /// Begins the second pass of an MSE search.
   void start_search();
 
   bool has_data() const {
-    return has_data_;
+    return batches_ > 0;
   }
   /// Needs `has_data`.
   Statistics result(const Config& cfg) const;
@@ -41,12 +42,19 @@ class Observer {
     at::Tensor value;
     at::Tensor min;
     at::Tensor max;
-    int64_t batches = 0;
   };
 
-  void observe_tokens(const Config& cfg, const Batch& batch);
-  RunningBias next_bias(const Config& cfg, const Batch& batch) const;
-  void observe_range(const Config& cfg, const Batch& batch);
+  /// What a table becomes: `alone` after the first batch with a real token, and
+  /// `combine(old)` after each later one.
+  template <typename Combine>
+  at::Tensor update(
+      const at::Tensor& old,
+      const at::Tensor& alone,
+      const Combine& combine) const;
+  RunningBias next_bias(
+      Bias::Method method, const Batch& batch, const Groups& groups) const;
+  void observe_range(
+      const Config& cfg, const Scheme& scheme, const Batch& batch);
   void observe_max(const Batch& batch, const Groups& groups);
   void observe_min_max(
       const Config& cfg, const Batch& batch, const Groups& groups);
@@ -54,7 +62,11 @@ class Observer {
   void observe_errors(
       const Config& cfg, const Batch& batch, const Groups& groups);
 
-  bool has_data_ = false;
+  int64_t batches_ = 0;
+  /// Where only the device knows: how many of them had a real token, and
+  /// whether the present one has.
+  at::Tensor real_batches_;
+  at::Tensor is_real_batch_;
   bool bias_is_final_ = false;
   bool is_searching_ = false;
   RunningBias bias_;

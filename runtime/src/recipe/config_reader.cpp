@@ -1,7 +1,8 @@
 #include "recipe/config_io.h"
 
-#include "error.h"
-#include "recipe/config_traits.h"
+#include "base/error.h"
+#include "recipe/words.h"
+#include "scheme/scheme.h"
 
 #include <algorithm>
 #include <span>
@@ -34,17 +35,20 @@ bool is_dynamic(const Node& map) {
 }
 
 /// A float format is "e4m3" or [4, 3].
-size_t read_float_format(Node node, std::span<const std::string_view> names) {
+template <typename Row>
+auto read_float_format(Node node, std::span<const Row> table) {
   // Between braces, YAML cuts Python's "(4, 3)" at the comma.
   if (node.scalar.starts_with('(')) {
     node.reject_value("a format such as e4m3 or [4, 3]; YAML has no tuples");
   }
   if (node.kind == Kind::kList && node.children.size() == 2) {
     node.kind = Kind::kScalar;
-    node.scalar = fmt::format(
+    node.scalar = formatted(
         "e{}m{}", node.children[0].integer(), node.children[1].integer());
   }
-  return node.choice(names);
+  std::vector<std::string_view> names;
+  std::ranges::transform(table, std::back_inserter(names), &Row::name);
+  return table[node.choice(names)].id;
 }
 
 bool starts_as_number(std::string_view text) {
@@ -59,8 +63,7 @@ void read_num_bits(const Node& node, Config& cfg) {
   if (node.scalar.starts_with("int") || node.scalar.starts_with("fp")) {
     node.reject_value("an integer such as 8, or a float format such as e4m3");
   }
-  cfg.format = static_cast<Format>(
-      1 + read_float_format(node, std::span(kFormatNames).subspan(1)));
+  cfg.format = read_float_format(node, std::span(kFormats).subspan(1));
 }
 
 std::vector<int64_t> read_axes(const Node& node) {
@@ -89,7 +92,7 @@ std::vector<Node> split_axes(
 void refuse(const Node& map, std::string_view key, bool used) {
   if (used) {
     map.at(key).reject(
-        fmt::format("this setting of '{}' is not supported; remove it", key));
+        formatted("this setting of '{}' is not supported; remove it", key));
   }
 }
 
@@ -117,8 +120,7 @@ Blocks read_blocks(const Node& node) {
   refuse(node, "scale_block_sizes", given(node, "scale_block_sizes"));
   refuse(node, "four_over_six", flag(node, "four_over_six", false));
   if (const Node* bits = given(node, "scale_bits")) {
-    blocks.scale_format =
-        static_cast<ScaleFormat>(read_float_format(*bits, kScaleFormatNames));
+    blocks.scale_format = read_float_format<ScaleType>(*bits, kScaleTypes);
   }
   return blocks;
 }
@@ -161,7 +163,7 @@ std::optional<QScheme> read_qscheme(const Node& cfg) {
     for (auto key : {"quant_min", "quant_max", "eps", "scale", "zero_point"}) {
       if (const Node* node = given(cfg, key)) {
         node->reject(
-            fmt::format("'{}' needs 'qscheme: affine' or 'symmetric'", key));
+            formatted("'{}' needs 'qscheme: affine' or 'symmetric'", key));
       }
     }
     return std::nullopt;

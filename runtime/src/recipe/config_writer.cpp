@@ -1,6 +1,8 @@
 #include "recipe/config_io.h"
 
-#include "recipe/config_traits.h"
+#include "base/format.h"
+#include "recipe/words.h"
+#include "scheme/formats.h"
 
 #include <fmt/ranges.h>
 
@@ -18,7 +20,7 @@ class Map {
 
   template <typename Key, typename Value>
   Map& add(const Key& key, const Value& value) {
-    entries_.push_back(fmt::format("{}: {}", word(fmt::to_string(key)), value));
+    entries_.push_back(formatted("{}: {}", word(formatted("{}", key)), value));
     return *this;
   }
   Map& add_word(const char* key, std::string_view value) {
@@ -36,7 +38,7 @@ class Map {
     return dynamic ? add_word("type", kTypeNames[dynamic]) : *this;
   }
   std::string str() const {
-    return fmt::format("{{{}}}", fmt::join(entries_, ", "));
+    return formatted("{{{}}}", fmt::join(entries_, ", "));
   }
 
  private:
@@ -71,7 +73,7 @@ std::string write(const Blocks& blocks, Map map) {
   }
   map.add_type(blocks.dynamic);
   if (blocks.scale_format != ScaleFormat::kFloat32) {
-    map.add_word("scale_bits", name_of(blocks.scale_format, kScaleFormatNames));
+    map.add_word("scale_bits", describe(blocks.scale_format).name);
   }
   return map.add_unless("signed_scale", blocks.signed_scale, false).str();
 }
@@ -102,12 +104,12 @@ std::string write(const Config& cfg, Syntax syntax) {
   if (cfg.format == Format::kInteger) {
     map.add("num_bits", cfg.num_bits);
   } else {
-    map.add_word("num_bits", name_of(cfg.format, kFormatNames));
+    map.add_word("num_bits", describe(cfg.format).name);
   }
   map.add_unless("unsigned", cfg.is_unsigned, false)
       .add_unless("narrow_range", cfg.narrow_range, false);
   if (!cfg.axis.empty()) {
-    map.add("axis", fmt::format("[{}]", fmt::join(cfg.axis, ", ")));
+    map.add("axis", formatted("[{}]", fmt::join(cfg.axis, ", ")));
   }
   if (cfg.blocks) {
     map.add("block_sizes", write(*cfg.blocks, empty));

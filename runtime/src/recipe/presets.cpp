@@ -1,6 +1,6 @@
 #include <attnquant/recipe.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "io/document.h"
 
 namespace attnquant {

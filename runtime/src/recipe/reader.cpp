@@ -1,7 +1,7 @@
 // Recipe files: ModelOpt's list form and its older map form.
 #include <attnquant/recipe.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "io/document.h"
 #include "io/file.h"
 #include "recipe/config_io.h"
@@ -74,9 +74,8 @@ void read_algorithm(const Node& node, Recipe& recipe) {
     // ModelOpt's other options say how to run, not what to compute.
     for (const Node& option : node.entries()) {
       if (option.key != "method") {
-        warn(
-            fmt::format(
-                "{}: the algorithm 'max' ignores this option", option.place()));
+        warn(formatted(
+            "{}: the algorithm 'max' ignores this option", option.place()));
       }
     }
   }

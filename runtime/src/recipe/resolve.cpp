@@ -3,8 +3,9 @@
 
 #include "recipe/resolve.h"
 
-#include "error.h"
-#include "recipe/config_traits.h"
+#include "base/error.h"
+#include "recipe/words.h"
+#include "scheme/scheme.h"
 
 #include <fmt/ranges.h>
 #include <fnmatch.h>
@@ -116,12 +117,12 @@ std::string describe(const Rule& rule) {
     conditions.push_back("regex " + *rule.regex);
   }
   if (rule.op) {
-    conditions.push_back(fmt::format("op {}", name_of(*rule.op, kOpNames)));
+    conditions.push_back(formatted("op {}", name_of(*rule.op, kOpNames)));
   }
   if (rule.parent_class) {
     conditions.push_back("class " + *rule.parent_class);
   }
-  return fmt::format("{} ({})", fmt::join(conditions, ", "), rule.origin);
+  return formatted("{} ({})", fmt::join(conditions, ", "), rule.origin);
 }
 
 void apply_rule(const Rule& rule, Setting& setting) {
@@ -149,7 +150,7 @@ bool apply_matching(
   for (const Rule& part : preset.rules()) {
     if (Matcher(part)(target)) {
       apply_rule(part, setting);
-      setting.rule = fmt::format("{}: {}", describe(rule), *rule.preset);
+      setting.rule = formatted("{}: {}", describe(rule), *rule.preset);
       setting.note = rule.note;
       reached = true;
     }
@@ -200,7 +201,7 @@ std::vector<Setting> resolve(
       used |= apply_matching(rule, matches, preset, targets[i], settings[i]);
     }
     if (!used && !rule.optional && rule.enable.value_or(true)) {
-      warn(fmt::format("the rule {} matches no quantizer", describe(rule)));
+      warn(formatted("the rule {} matches no quantizer", describe(rule)));
     }
   }
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -227,7 +228,7 @@ Recipe& Recipe::set_default(Config cfg) {
 
 Recipe& Recipe::add(Rule rule) {
   if (rule.origin.empty()) {
-    rule.origin = fmt::format("rule {}", rules_.size() + 1);
+    rule.origin = detail::formatted("rule {}", rules_.size() + 1);
   }
   detail::at_place(rule.origin, [&] { detail::validate_rule(rule); });
   rules_.push_back(std::move(rule));

@@ -1,11 +1,12 @@
 // From settings to a recipe, and from a recipe to its file.
 #include "recipe/writer.h"
 
-#include "error.h"
+#include "base/error.h"
 #include "io/file.h"
 #include "recipe/config_io.h"
-#include "recipe/config_traits.h"
 #include "recipe/resolve.h"
+#include "recipe/words.h"
+#include "scheme/scheme.h"
 
 #include <algorithm>
 #include <map>
@@ -19,13 +20,13 @@ std::string literal(std::string_view text) {
   std::string pattern;
   for (const char c : text) {
     const bool is_special = c == '*' || c == '?' || c == '[';
-    pattern += is_special ? fmt::format("[{}]", c) : std::string(1, c);
+    pattern += is_special ? formatted("[{}]", c) : std::string(1, c);
   }
   return pattern;
 }
 
 bool is_idle(const Setting& setting) {
-  return !setting.enable && !leaves_rotated(setting.cfg);
+  return !setting.enable && !Scheme(setting.cfg).leaves_rotated;
 }
 
 bool act_alike(const Setting& a, const Setting& b) {
@@ -46,7 +47,7 @@ const Setting& most_common(const std::vector<const Setting*>& settings) {
 std::string write_rule(const Rule& rule) {
   std::string text;
   const auto add = [&](std::string_view key, const auto& value) {
-    text += fmt::format("  {} {}: {}\n", text.empty() ? '-' : ' ', key, value);
+    text += formatted("  {} {}: {}\n", text.empty() ? '-' : ' ', key, value);
   };
   const auto add_text = [&](std::string_view key,
                             const std::optional<std::string>& value) {

@@ -2,14 +2,11 @@
 
 #include <attnquant/calibrate.h>
 
-#include "compare/output_error.h"
-#include "compare/recorder.h"
-#include "compare/snapshot.h"
-#include "error.h"
-#include "operand.h"
-#include "recipe/config_traits.h"
+#include "base/error.h"
+#include "measure/output_error.h"
+#include "measure/recorder.h"
+#include "measure/snapshot.h"
 #include "recipe/writer.h"
-#include "search/cache_shapes.h"
 #include "search/knapsack.h"
 
 #include <chrono>
@@ -43,7 +40,7 @@ std::function<void(int64_t, int64_t)> progress_on_stderr() {
     if (done == 1 || done == total || now - last > std::chrono::seconds(5)) {
       last = now;
       const std::chrono::duration<double> spent = now - start;
-      std::cerr << fmt::format(
+      std::cerr << formatted(
           "attnquant: search step {} of {}, after {:.0f} s\n",
           done,
           total,
@@ -135,37 +132,35 @@ class Search {
     return bits;
   }
 
-  std::optional<size_t> index_of(const std::string& name) const {
-    const auto found = std::ranges::find_if(
-        members_, [&](const Member& m) { return m.target.name == name; });
-    return found == members_.end()
-               ? std::nullopt
-               : std::optional<size_t>(found - members_.begin());
-  }
-
-  /// Runs the float model, and finds the units and what their choices take.
+  /// Runs the float model twice. Finds the units, what their choices take, and
+  /// the output's padding.
   void survey() {
-    CacheShapes shapes(members_.size(), options_.context);
+    const std::vector<State> off = states_off();
+    Recorder recorder(off);
     {
-      const AttachedProbe probe(members_, shapes);
-      reference_ =
-          keep_reference(run_with(std::vector<State>(members_.size())));
+      const AttachedProbe probe(members_, recorder);
+      reference_ = keep_reference(run_with(off));
       probe.warn_of_strays();
+      recorder.start_run(/*is_tallied=*/true);
+      if (!repeats(reference_, run_with(off))) {
+        fail("`run` gave two different outputs in float. {}", kRunMustRepeat);
+      }
     }
-    repeat_in_float();
+    real_rows_ = recorder.trace().real_rows(reference_);
+    const std::vector<Tally>& tallies = recorder.tallies();
     std::vector<Target> targets;
     for (size_t i = 0; i < members_.size(); ++i) {
       targets.push_back(members_[i].target);
-      const auto operand = Operand::named(targets[i].name);
-      if (!operand || !operand->is_cached()) {
+      const Site& site = members_[i].site();
+      if (!site.is_key_or_value()) {
         continue;
       }
-      if (!shapes.was_reached(i)) {
+      if (!tallies[i].was_called()) {
         warn("`run` never reaches " + targets[i].name + ", so it stays off");
         continue;
       }
-      units_.push_back({i, index_of(operand->rotation_partner()), {}});
-      values_ += shapes.footprint_of(i, {}).values;
+      units_.push_back({i, members_[i].sibling(site.rotation_partner()), {}});
+      values_ += tallies[i].footprint({}, options_.context).values;
     }
     if (units_.empty()) {
       fail("`run` reaches no k_bmm_quantizer or v_bmm_quantizer");
@@ -181,9 +176,9 @@ class Search {
             fail("a shared scale cannot be kept in a mix; remove it");
           }
           unit.choices.push_back(
-              {shapes.footprint_of(unit.member, setting).bits});
+              {tallies[unit.member].footprint(setting, options_.context).bits});
           hides_a_window |= setting.enable && setting.cfg.keep_last > 0 &&
-                            !shapes.grows(unit.member);
+                            !tallies[unit.member].grows;
         }
       });
     }
@@ -196,19 +191,17 @@ class Search {
     }
   }
 
-  /// Also finds the output's padding.
-  void repeat_in_float() {
-    const std::vector<State> off(members_.size());
-    Recorder recorder(off);
-    const AttachedProbe probe(members_, recorder);
-    if (!repeats(reference_, run_with(off))) {
-      fail("`run` gave two different outputs in float. {}", kRunMustRepeat);
+  /// Their names let token masks find them.
+  std::vector<State> states_off() const {
+    std::vector<State> states;
+    for (const Member& member : members_) {
+      states.emplace_back(member.target.name, Setting(), Statistics());
     }
-    real_rows_ = recorder.trace().real_rows(reference_);
+    return states;
   }
 
   static std::string place_of(size_t candidate) {
-    return fmt::format("candidate {} of the search", candidate + 1);
+    return formatted("candidate {} of the search", candidate + 1);
   }
 
   void require_reachable_budget() const {
@@ -233,7 +226,7 @@ class Search {
     Recipe recipe = recipe_for(Mix(units_.size(), candidate));
     const bool needs_data = std::ranges::any_of(units_, [&](const Unit& unit) {
       const Setting& setting = settings_[candidate][unit.member];
-      return setting.enable && needs_calibration(setting.cfg);
+      return setting.enable && Scheme(setting.cfg).needs_calibration;
     });
     const std::function<void()> loop = [&] {
       snapshot_.rewind();
@@ -251,7 +244,7 @@ class Search {
 
   void measure_choices(Unit& unit) {
     for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
-      std::vector<State> states(members_.size());
+      std::vector<State> states = states_off();
       for (const size_t member : members_of(unit, candidate)) {
         states[member] = calibrated_[candidate][member];
       }
@@ -260,14 +253,15 @@ class Search {
   }
 
   std::vector<size_t> members_of(const Unit& unit, size_t candidate) const {
-    if (unit.partner && leaves_rotated(settings_[candidate][unit.member].cfg)) {
+    if (unit.partner &&
+        Scheme(settings_[candidate][unit.member].cfg).leaves_rotated) {
       return {unit.member, *unit.partner};
     }
     return {unit.member};
   }
 
   std::vector<State> states_of(const Mix& mix) const {
-    std::vector<State> states(members_.size());
+    std::vector<State> states = states_off();
     for (size_t i = 0; i < units_.size(); ++i) {
       for (const size_t member : members_of(units_[i], mix[i])) {
         states[member] = calibrated_[mix[i]][member];

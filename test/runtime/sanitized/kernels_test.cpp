@@ -1,5 +1,5 @@
 // Under AddressSanitizer, buffers of the exact size show any access past a row.
-#include "kernels/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>

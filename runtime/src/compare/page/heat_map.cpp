@@ -1,9 +1,9 @@
 #include "compare/page/heat_map.h"
 
-#include "compare/channels.h"
+#include "base/format.h"
 #include "compare/page/markup.h"
+#include "measure/channels.h"
 
-#include <fmt/format.h>
 #include <yaml-cpp/binary.h>
 
 #include <algorithm>
@@ -87,20 +87,20 @@ std::string heat_row(const ChannelRanges& row, const std::string& label) {
   const auto largest = std::ranges::max_element(row.amax);
   const int64_t index = largest - row.amax.begin();
   const int64_t width = std::ssize(row.amax) / row.heads;
-  const std::string title = fmt::format(
+  const std::string title = formatted(
       "{}: median {:.3g}, largest {:.3g} in {}channel {}",
       html_text(row.name),
       typical,
       *largest,
-      row.heads > 1 ? fmt::format("head {} ", index / width) : "",
+      row.heads > 1 ? formatted("head {} ", index / width) : "",
       index % width);
   const std::string phone =
       row.amax.size() <= kPhonePixels
           ? ""
-          : fmt::format(
+          : formatted(
                 R"html(<source media="(max-width: 700px)" srcset="{}">)html",
                 strip_image(shades_of(row.amax, typical, kPhonePixels)));
-  return fmt::format(
+  return formatted(
       R"(<b>{}</b><picture title="{}" style="--heads:{};--pixels:{}px">{})"
       R"(<img alt="" src="{}"></picture><span>{:.3g}</span>)"
       "\n",
@@ -123,7 +123,7 @@ std::string head_labels(const std::vector<ChannelRanges>& rows) {
   const int64_t stride = (heads - 1) / 16 + 1;
   std::string labels;
   for (int64_t head = 0; head < heads; ++head) {
-    labels += head % stride == 0 ? fmt::format("<i>{}</i>", head) : "<i></i>";
+    labels += head % stride == 0 ? formatted("<i>{}</i>", head) : "<i></i>";
   }
   return labels;
 }
@@ -141,7 +141,7 @@ std::string heat_map(
   }
   const std::vector<std::string> labels = short_labels(std::move(names));
   const std::string heads = head_labels(rows);
-  std::string html = fmt::format(
+  std::string html = formatted(
       R"(<h3>{} <small>layers down, {} across</small></h3>
 <div class="scroll"><div class="heat" style="--row:{}px">
 <b></b><div class="heads">{}</div><span>max</span>
@@ -160,10 +160,10 @@ std::string heat_map_legend() {
   std::string stops;
   std::string labels;
   for (size_t i = 0; i < kHeatColours.size(); ++i) {
-    stops += fmt::format(",#{:06x}", kHeatColours[i]);
-    labels += fmt::format("<span>{}&times;</span>", (1 << i) / 2.0);
+    stops += formatted(",#{:06x}", kHeatColours[i]);
+    labels += formatted("<span>{}&times;</span>", (1 << i) / 2.0);
   }
-  return fmt::format(
+  return formatted(
       R"html(<div class="ramp"><div style="background:linear-gradient(90deg{})"></div>{}</div>
 )html",
       stops,

@@ -1,9 +1,8 @@
 #include "compare/page/layer_chart.h"
 
+#include "base/format.h"
 #include "compare/page/markup.h"
 #include "compare/wording.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -76,13 +75,13 @@ class LayerChart {
     std::string legend;
     std::string plot = grid_lines() + layer_labels();
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      legend += fmt::format(
+      legend += formatted(
           R"(<span class="s{}"><i></i>{}</span>)",
           kind % kSeriesColours,
           html_text(kinds_[kind]));
       plot += series(kind);
     }
-    return fmt::format(
+    return formatted(
         R"(<div class="legend">{}</div>
 <div class="chart"><svg role="img" aria-label="Median SQNR by layer">
 {}</svg></div>
@@ -135,7 +134,7 @@ class LayerChart {
   std::string grid_lines() const {
     std::string svg;
     for (double level = bottom_; level <= top_; level += step_) {
-      svg += fmt::format(
+      svg += formatted(
           R"(<line class="grid" x2="100%" y1="{0:.1f}%" y2="{0:.1f}%"/>)"
           R"(<text x="-8" y="{0:.1f}%" dy="4" text-anchor="end">{1:.0f} dB</text>)"
           "\n",
@@ -154,7 +153,7 @@ class LayerChart {
     const size_t stride = (labels.size() * width - 1) / kCharacters + 1;
     std::string svg;
     for (size_t layer = 0; layer < labels.size(); layer += stride) {
-      svg += fmt::format(
+      svg += formatted(
           R"(<text x="{:.2f}%" y="100%" dy="20" text-anchor="middle">{}</text>)",
           x(layer),
           html_text(labels[layer]));
@@ -168,14 +167,14 @@ class LayerChart {
     const auto& points = points_.at(kind);
     for (const auto& [layer, point] : points) {
       if (const auto next = points.find(layer + 1); next != points.end()) {
-        lines += fmt::format(
+        lines += formatted(
             R"(<line x1="{:.2f}%" y1="{:.1f}%" x2="{:.2f}%" y2="{:.1f}%"/>)",
             x(layer),
             y(point.sqnr),
             x(next->first),
             y(next->second.sqnr));
       }
-      dots += fmt::format(
+      dots += formatted(
           R"(<circle cx="{:.2f}%" cy="{:.1f}%" r="{}"><title>{}: {} dB</title></circle>)",
           x(layer),
           y(point.sqnr),
@@ -183,7 +182,7 @@ class LayerChart {
           html_text(point.name),
           decibel_text(point.sqnr));
     }
-    return fmt::format(
+    return formatted(
         "<g class=\"s{}\">{}{}</g>\n", kind % kSeriesColours, lines, dots);
   }
 

@@ -1,9 +1,8 @@
 #include "compare/page/markup.h"
 
+#include "base/format.h"
 #include "compare/wording.h"
 #include "io/document.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -15,7 +14,7 @@ std::string html_text(std::string_view text) {
   std::string html;
   for (const char c : valid.scalar) {
     if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {
-      html += fmt::format("&#{};", static_cast<int>(c));
+      html += formatted("&#{};", static_cast<int>(c));
     } else {
       html += static_cast<unsigned char>(c) < ' ' && c != '\n' ? ' ' : c;
     }

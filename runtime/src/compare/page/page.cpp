@@ -1,14 +1,13 @@
 // A comparison as one HTML page.
 #include <attnquant/compare.h>
 
+#include "base/format.h"
 #include "compare/page/heat_map.h"
 #include "compare/page/layer_chart.h"
 #include "compare/page/markup.h"
 #include "compare/page/style.h"
 #include "compare/wording.h"
 #include "io/file.h"
-
-#include <fmt/format.h>
 
 namespace attnquant {
 namespace detail {
@@ -23,7 +22,7 @@ std::string page_section(
   if (body.empty()) {
     return {};
   }
-  return fmt::format(
+  return formatted(
       "<section>\n<header><div><h2>{}</h2>\n<p>{}</p></div>{}</header>\n{}</"
       "section>\n",
       title,
@@ -38,7 +37,7 @@ std::string folded_list(const std::vector<std::string>& items) {
   std::string html;
   for (size_t i = 0; i < items.size(); ++i) {
     if (i == kShown) {
-      html += fmt::format(
+      html += formatted(
           "<details><summary>{} more</summary>\n", items.size() - kShown);
     }
     html += items[i];
@@ -49,7 +48,7 @@ std::string folded_list(const std::vector<std::string>& items) {
 std::string figure_cards(const Comparison& comparison) {
   std::string html = "<dl>\n";
   for (const auto& [label, value, unit] : headline_figures(comparison)) {
-    html += fmt::format(
+    html += formatted(
         "<div><dt>{}</dt><dd>{} <small>{}</small></dd></div>\n",
         label,
         html_text(value),
@@ -64,15 +63,15 @@ std::string advice_blocks(const Comparison& comparison) {
     std::vector<std::string> lines;
     for (const auto& [name, flags] : quantizers) {
       lines.push_back(
-          fmt::format("<p><code>{}</code> {}</p>\n", html_text(name), flags));
+          formatted("<p><code>{}</code> {}</p>\n", html_text(name), flags));
     }
     const size_t cfg = advice.find(kBeforeCfg);
-    html += fmt::format(
+    html += formatted(
         "<div class=\"advice\"><h3>{}</h3>\n{}{}</div>\n",
         html_text(advice.substr(0, cfg)),
         cfg == std::string::npos
             ? ""
-            : fmt::format(
+            : formatted(
                   "<pre>{}</pre>\n",
                   html_text(advice.substr(cfg + kBeforeCfg.size()))),
         folded_list(lines));
@@ -89,7 +88,7 @@ std::string ranking_table(const Comparison& comparison) {
   constexpr const char* kClasses[] = {"", " class=number", " class=flags"};
   std::string html = "<div class=\"scroll\"><table>\n<tr>";
   for (const auto& [heading, style] : ranking.columns) {
-    html += fmt::format(
+    html += formatted(
         "<th{}>{}</th>",
         style == Column::kRight ? kClasses[style] : "",
         heading);
@@ -98,7 +97,7 @@ std::string ranking_table(const Comparison& comparison) {
     html += "</tr>\n<tr>";
     for (size_t i = 0; i < row.size(); ++i) {
       const Column::Style style = ranking.columns[i].style;
-      html += fmt::format(
+      html += formatted(
           "<td{}>{}</td>",
           kClasses[style],
           style == Column::kOptional && row[i] == "-" ? "" : html_text(row[i]));
@@ -106,7 +105,7 @@ std::string ranking_table(const Comparison& comparison) {
   }
   html += "</tr>\n</table></div>\n";
   if (!ranking.folder.empty()) {
-    html += fmt::format(
+    html += formatted(
         "<p>Sources are in <code>{}</code></p>\n", html_text(ranking.folder));
   }
   return html;
@@ -140,7 +139,7 @@ std::string page_body(const Comparison& comparison) {
          page_section(
              "Recipe",
              "Saved as a file, it gives these quantizers these settings.",
-             fmt::format("<pre>{}</pre>\n", html_text(findings.recipe)));
+             formatted("<pre>{}</pre>\n", html_text(findings.recipe)));
 }
 
 } // namespace
@@ -149,7 +148,7 @@ std::string page_body(const Comparison& comparison) {
 void Comparison::save_html(const std::filesystem::path& path) const {
   detail::write_file(
       path,
-      fmt::format(
+      detail::formatted(
           R"(<!DOCTYPE html>
 <html lang="en">
 <head>

@@ -1,0 +1,184 @@
+// The ranges of rows and columns.
+//
+// Highway includes this file once for each target.
+#if defined(ATTNQUANT_ABSMAX_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ATTNQUANT_ABSMAX_INL_H
+#undef ATTNQUANT_ABSMAX_INL_H
+#else
+#define ATTNQUANT_ABSMAX_INL_H
+#endif
+
+#include "backend/cpu/kernels/tile-inl.h"
+
+#include <algorithm>
+#include <bit>
+
+HWY_BEFORE_NAMESPACE();
+namespace attnquant::detail::kernels::HWY_NAMESPACE {
+
+// Compared as integers, magnitudes keep their order and NaN is the largest.
+template <bool kSkipNan>
+HWY_INLINE Ints magnitude(Floats v) {
+  const Ints bits = hn::And(bits_of(v), splat_bits(kMagnitudeMask));
+  return kSkipNan
+             ? hn::IfThenZeroElse(hn::Gt(bits, splat_bits(kExponentMask)), bits)
+             : bits;
+}
+
+template <bool kSkipNan>
+HWY_INLINE Ints larger_magnitude(Pair v) {
+  return hn::Max(magnitude<kSkipNan>(v.first), magnitude<kSkipNan>(v.second));
+}
+
+/// The largest lane of the result is the row's largest magnitude.
+template <typename Storage, bool kSkipNan>
+HWY_INLINE Ints row_absmax(const typename Storage::Element* in, int64_t count) {
+  Ints largest = hn::Zero(kI);
+  int64_t i = 0;
+  HWY_UNROLL(1)
+  for (; i + kStep <= count; i += kStep) {
+    largest =
+        hn::Max(largest, larger_magnitude<kSkipNan>(Storage::load(in + i)));
+  }
+  if (HWY_UNLIKELY(i < count)) {
+    const Pair last = Storage::load(Padded(in + i, count - i).values);
+    largest = hn::Max(largest, larger_magnitude<kSkipNan>(last));
+  }
+  return largest;
+}
+
+HWY_INLINE int32_t largest_lane(Ints v) {
+  return hn::GetLane(hn::MaxOfLanes(kI, v));
+}
+
+template <typename Storage>
+HWY_NOINLINE void absmax_by_row(const Tile tile, float* table, bool skip_nan) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const auto* in = in_row<Storage>(tile, row);
+    int32_t bits = largest_lane(row_absmax<Storage, false>(in, tile.columns));
+    if (HWY_UNLIKELY(bits > kExponentMask) && skip_nan) {
+      bits = largest_lane(row_absmax<Storage, true>(in, tile.columns));
+    }
+    float& entry = table[table_row(tile, row)];
+    entry = std::bit_cast<float>(std::max(bits, std::bit_cast<int32_t>(entry)));
+  }
+}
+
+template <typename Storage, bool kSkipNan>
+HWY_INLINE void absmax_step(const typename Storage::Element* in, float* table) {
+  const Pair v = Storage::load(in);
+  const Pair old = Storage::load_table(table);
+  Storage::store_table(
+      {from_bits(hn::Max(bits_of(old.first), magnitude<kSkipNan>(v.first))),
+       from_bits(hn::Max(bits_of(old.second), magnitude<kSkipNan>(v.second)))},
+      table);
+}
+
+template <typename Storage, bool kSkipNan>
+HWY_NOINLINE void absmax_by_column(const Tile tile, float* table) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const auto* in = in_row<Storage>(tile, row);
+    float* entries = table + table_row(tile, row);
+    int64_t i = 0;
+    for (; i + kStep <= tile.columns; i += kStep) {
+      absmax_step<Storage, kSkipNan>(in + i, entries + i);
+    }
+    if (const int64_t rest = tile.columns - i; rest > 0) {
+      Padded last(entries + i, rest);
+      absmax_step<Storage, kSkipNan>(Padded(in + i, rest).values, last.values);
+      last.copy_to(entries + i, rest);
+    }
+  }
+}
+
+constexpr int64_t kMaxRowsAtOnce = 64;
+
+/// Of `kCount` vectors, gives the largest lanes in order. With kLanes vectors,
+/// that is one lane for each.
+template <int64_t kCount>
+HWY_INLINE Ints largest_lanes(const int32_t* vectors) {
+  if constexpr (kCount > 1) {
+    const Ints low = largest_lanes<kCount / 2>(vectors);
+    const Ints high = largest_lanes<kCount / 2>(vectors + kCount / 2 * kLanes);
+    return hn::Max(hn::ConcatEven(kI, high, low), hn::ConcatOdd(kI, high, low));
+  }
+  return hn::Load(kI, vectors);
+}
+
+/// Like absmax_by_row on an empty table, but reduces kLanes rows together.
+/// Fills `amax` up to a whole vector.
+template <typename Storage>
+HWY_NOINLINE void absmax_of_few_rows(
+    const Tile tile, float* amax, bool skip_nan) {
+  HWY_ALIGN int32_t vectors[kMaxRowsAtOnce * kLanes];
+  const int64_t count = (tile.rows + kLanes - 1) / kLanes * kLanes;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    hn::Store(
+        row_absmax<Storage, false>(in_row<Storage>(tile, row), tile.columns),
+        kI,
+        vectors + row * kLanes);
+  }
+  std::fill(vectors + tile.rows * kLanes, vectors + count * kLanes, 0);
+  Ints overall = hn::Zero(kI);
+  for (int64_t row = 0; row < count; row += kLanes) {
+    const Ints largest = largest_lanes<kLanes>(vectors + row * kLanes);
+    hn::StoreU(from_bits(largest), kF, amax + row);
+    overall = hn::Max(overall, largest);
+  }
+  if (skip_nan && HWY_UNLIKELY(largest_lane(overall) > kExponentMask)) {
+    std::fill_n(amax, count, 0.0f);
+    absmax_by_row<Storage>(tile, amax, skip_nan);
+  }
+}
+
+/// The magnitudes of each row's largest and smallest value, which are widened
+/// to include 0. Returns whether there was no NaN among them.
+template <typename Storage, bool kSkipNan>
+HWY_NOINLINE bool extremes_of_few_rows(
+    const Tile tile, float* up, float* down) {
+  const hn::RebindToUnsigned<FloatTag> tag;
+  const auto sign = hn::Set(tag, 0x80000000);
+  HWY_ALIGN int32_t vectors[2][kMaxRowsAtOnce * kLanes];
+  const int64_t count = (tile.rows + kLanes - 1) / kLanes * kLanes;
+  for (int64_t row = 0; row < count; ++row) {
+    // As signed integers positive floats are the largest, as unsigned ones
+    // negative floats.
+    Ints positive = hn::Zero(kI);
+    auto negative = sign;
+    const auto add = [&](Pair pair) HWY_ATTR {
+      for (Floats v : {pair.first, pair.second}) {
+        v = kSkipNan ? hn::IfThenZeroElse(hn::IsNaN(v), v) : v;
+        positive = hn::Max(positive, bits_of(v));
+        negative = hn::Max(negative, hn::BitCast(tag, v));
+      }
+    };
+    const auto* in = in_row<Storage>(tile, std::min(row, tile.rows - 1));
+    int64_t i = 0;
+    HWY_UNROLL(1)
+    for (; i + kStep <= tile.columns; i += kStep) {
+      add(Storage::load(in + i));
+    }
+    if (HWY_UNLIKELY(i < tile.columns)) {
+      add(Storage::load(Padded(in + i, tile.columns - i).values));
+    }
+    hn::Store(positive, kI, vectors[0] + row * kLanes);
+    hn::Store(
+        hn::BitCast(kI, hn::Xor(negative, sign)),
+        kI,
+        vectors[1] + row * kLanes);
+  }
+  Ints overall = hn::Zero(kI);
+  for (int64_t row = 0; row < count; row += kLanes) {
+    const Ints positive = largest_lanes<kLanes>(vectors[0] + row * kLanes);
+    const Ints negative = largest_lanes<kLanes>(vectors[1] + row * kLanes);
+    hn::StoreU(from_bits(positive), kF, up + row);
+    hn::StoreU(from_bits(negative), kF, down + row);
+    overall = hn::Max(overall, hn::Max(positive, negative));
+  }
+  return largest_lane(overall) <= kExponentMask;
+}
+
+} // namespace attnquant::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,150 @@
+// Hands strided tensors to the row codec, one run of rows at a time.
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/tiling.h"
+
+#include <atomic>
+
+namespace attnquant::detail {
+namespace {
+
+using kernels::Rows;
+using kernels::Strided;
+
+/// In bytes, for a tensor that broadcasts against one of `rank`.
+int64_t stride_of(const at::Tensor& t, int64_t axis, int64_t rank) {
+  const int64_t own = axis - rank + t.dim();
+  return own < 0 || t.sizes()[own] == 1 ? 0
+                                        : t.strides()[own] * t.element_size();
+}
+
+bool has_adjacent_channels(const at::Tensor& t) {
+  return !t.defined() || t.dim() == 0 || t.sizes().back() == 1 ||
+         t.strides().back() == 1;
+}
+
+/// The nearest in memory that makes long runs, or else the longest.
+int64_t row_axis(const at::Tensor& values) {
+  constexpr int64_t kLongRun = 1024;
+  const at::IntArrayRef sizes = values.sizes();
+  const auto merit = [&](int64_t axis) {
+    return std::pair(
+        std::min(sizes[axis] * sizes.back(), kLongRun),
+        -values.strides()[axis]);
+  };
+  int64_t best = values.dim() - 2;
+  for (int64_t axis = 0; axis < values.dim() - 2; ++axis) {
+    best = merit(axis) > merit(best) ? axis : best;
+  }
+  return best;
+}
+
+struct Operand {
+  const at::Tensor* tensor;
+  Strided Rows::* slot;
+  int64_t first_token;
+};
+
+using Operands = c10::SmallVector<Operand, 9>;
+
+/// Run `index` among those along `axis`, from its row `first`.
+Rows locate(
+    const Operands& operands,
+    at::IntArrayRef sizes,
+    int64_t axis,
+    int64_t index,
+    int64_t first) {
+  const int64_t rank = std::ssize(sizes);
+  at::DimVector position(rank - 1);
+  for (int64_t i = rank - 2; i >= 0; --i) {
+    position[i] = i == axis ? first : index == 0 ? 0 : index % sizes[i];
+    index = i == axis || index == 0 ? index : index / sizes[i];
+  }
+  Rows rows;
+  for (const auto& [tensor, slot, first_token] : operands) {
+    Strided& strided = rows.*slot;
+    strided.data =
+        static_cast<char*>(const_cast<void*>(tensor->const_data_ptr()));
+    strided.column_stride = stride_of(*tensor, rank - 1, rank);
+    for (int64_t i = 0; i < rank - 1; ++i) {
+      const int64_t stride = stride_of(*tensor, i, rank);
+      strided.data +=
+          stride * (position[i] + (i == rank - 2 ? first_token : 0));
+      strided.row_stride = i == axis ? stride : strided.row_stride;
+    }
+  }
+  return rows;
+}
+
+} // namespace
+
+RowOutcome CpuBackend::run_rows(const RowWork& work) const {
+  const at::Tensor& values = work.in ? *work.in : *work.out;
+  const at::IntArrayRef sizes = values.sizes();
+  if (sizes.size() < 2 || sizes.back() > kernels::kMaxChannels) {
+    return RowOutcome::kDeclined;
+  }
+  Operands operands;
+  bool fits = true;
+  const auto add =
+      [&](const at::Tensor* t, Strided Rows::* slot, int64_t first_token = 0) {
+        if (t && t->defined()) {
+          operands.push_back({t, slot, first_token});
+          fits &= t->is_cpu() &&
+                  (slot == &Rows::scales || slot == &Rows::zero_points ||
+                   has_adjacent_channels(*t));
+        }
+      };
+  add(work.in, &Rows::in);
+  add(work.out, &Rows::out);
+  add(&work.bias, &Rows::bias);
+  if (work.codes) {
+    add(&work.codes->bytes, &Rows::codes, work.first_token);
+  }
+  if (work.block == 0) {
+    const Scales& scales = work.scales;
+    add(&scales.from_grid, &Rows::from_grid);
+    for (const auto& [table, slot] :
+         {std::pair(&scales.to_grid, &Rows::to_grid),
+          std::pair(&scales.zero_point, &Rows::zero_point)}) {
+      add(table, slot);
+      fits &= !table->defined() || scales.from_grid.numel() == 1 ||
+              table->strides() == scales.from_grid.strides();
+    }
+  } else if (work.codes) {
+    add(&work.codes->scale, &Rows::scales, work.first_token);
+    add(&work.codes->zero_point, &Rows::zero_points, work.first_token);
+  }
+  if (!fits) {
+    return RowOutcome::kDeclined;
+  }
+
+  const kernels::RowFormat format{
+      work.grid,
+      work.packing,
+      kernel_dtype(values.scalar_type()),
+      sizes.back(),
+      work.block,
+      work.rotation,
+      work.rotates_back,
+      !work.is_widened && values.scalar_type() != at::kFloat,
+      value_of(work.tensor_scale)};
+  const int64_t axis = row_axis(values);
+  const int64_t total = values.numel() / sizes.back();
+  const int64_t tasks = tasks_for(values.numel());
+  std::atomic<bool> all_numbers = true;
+  run_tasks(tasks, [&](int64_t task) {
+    const int64_t end = total * (task + 1) / tasks;
+    for (int64_t row = total * task / tasks; row < end;) {
+      const int64_t first = row % sizes[axis];
+      Rows rows = locate(operands, sizes, axis, row / sizes[axis], first);
+      rows.count = std::min(sizes[axis] - first, end - row);
+      if (!kernels::transcode(format, rows)) {
+        all_numbers = false;
+      }
+      row += rows.count;
+    }
+  });
+  return all_numbers ? RowOutcome::kDone : RowOutcome::kEncodedNan;
+}
+
+} // namespace attnquant::detail

@@ -1,0 +1,25 @@
+#include "base/error.h"
+
+#include <c10/util/Exception.h>
+
+namespace attnquant::detail {
+
+void throw_error(std::string message) {
+  throw c10::Error(std::move(message));
+}
+
+void warn(const std::string& message) {
+  TORCH_WARN("attnquant: ", message);
+}
+
+void rethrow_at(const std::string& place) {
+  try {
+    throw;
+  } catch (const c10::OutOfMemoryError&) {
+    throw; // Callers catch this one by type, to try a smaller batch.
+  } catch (const c10::Error& error) {
+    fail("{}: {}", place, error.msg());
+  }
+}
+
+} // namespace attnquant::detail

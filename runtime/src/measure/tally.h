@@ -1,0 +1,44 @@
+// All that is kept of the calls of one quantizer.
+#pragma once
+
+#include "measure/channels.h"
+#include "model/probe.h"
+#include "scheme/footprint.h"
+
+namespace attnquant::detail {
+
+struct Tally {
+  Tally() = default;
+  /// Of one call, without its padding and its exact tokens.
+  Tally(const ProbedCall& call, const State& state);
+
+  void merge(Tally other);
+
+  bool was_called() const {
+    return largest_input.has_value();
+  }
+  /// Both of its largest input.
+  Footprint footprint(
+      const Setting& setting, std::optional<int64_t> context) const;
+  int64_t most_tokens() const;
+
+  struct Shape {
+    std::vector<int64_t> sizes;
+    at::ScalarType dtype;
+    int64_t head_axes;
+    ChannelAxes axes;
+  };
+
+  std::optional<Shape> largest_input;
+  /// Of several places the first in the source, whichever ran first.
+  std::source_location caller;
+  int64_t calls = 0;
+  /// Whether its inputs differed in their number of tokens, as in decoding.
+  bool grows = false;
+  ChannelTable table;
+  double rounded = 0;
+  double clipped = 0;
+  double flushed = 0;
+};
+
+} // namespace attnquant::detail

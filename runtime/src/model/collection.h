@@ -1,0 +1,76 @@
+// Finding the quantizers of a module tree or of a Collector.
+#pragma once
+
+#include <attnquant/model.h>
+
+#include "model/quantizer.h"
+#include "recipe/resolve.h"
+
+#include <map>
+#include <thread>
+#include <vector>
+
+namespace attnquant::detail {
+
+struct Member {
+  const Site& site() const {
+    return quantizer->site();
+  }
+  bool is_at_cache() const {
+    return site().placement == Placement::kCache;
+  }
+  /// The index of the member of the same site with this role.
+  std::optional<size_t> sibling(std::optional<Role> role) const {
+    const auto found = role ? site_members.find(*role) : site_members.end();
+    return found == site_members.end() ? std::nullopt
+                                       : std::optional(found->second);
+  }
+  /// What the dotted names of the site's members start with.
+  std::string site_name() const {
+    return target.name.substr(
+               0, target.name.size() - quantizer->member_name().size()) +
+           site().prefix;
+  }
+
+  Target target;
+  std::shared_ptr<Quantizer> quantizer;
+  /// For a weight quantizer whose layer is registered beside it.
+  at::Tensor weight = {};
+  std::map<Role, size_t> site_members = {};
+};
+
+/// What a Collector has gathered.
+class Collection {
+ public:
+  Collection();
+  ~Collection();
+  Collection(const Collection&) = delete;
+  Collection& operator=(const Collection&) = delete;
+
+  /// Adds a new quantizer to each collection that this thread has open.
+  static void offer(const std::shared_ptr<Quantizer>& quantizer);
+
+  void close();
+  /// Those that are still alive.
+  std::vector<Member> members() const;
+
+ private:
+  const std::thread::id thread_ = std::this_thread::get_id();
+  std::vector<std::pair<std::string, std::weak_ptr<Quantizer>>> gathered_;
+  /// By class and member name.
+  std::map<std::pair<std::string, std::string>, int64_t> counts_;
+};
+
+struct ModelAccess {
+  /// Each quantizer once, in a stable order.
+  static std::vector<Member> members(ModelRef model);
+  /// Null for a Collector.
+  static const torch::nn::Module* module(ModelRef model) {
+    return model.module_;
+  }
+};
+
+/// Fails, with the likely causes, if there are none.
+std::vector<Member> require_members(ModelRef model);
+
+} // namespace attnquant::detail

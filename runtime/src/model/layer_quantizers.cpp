@@ -1,0 +1,126 @@
+#include <attnquant/tensor_quantizer.h>
+
+#include "base/error.h"
+#include "model/quantizer.h"
+#include "model/strays.h"
+
+#include <limits>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+/// Rounds to int32 at the scale of the layer's accumulator. Sets `clipped`,
+/// unless it is null.
+at::Tensor round_to_accumulator(
+    const std::string& name,
+    const at::Tensor& bias,
+    const at::Tensor& input_step,
+    const at::Tensor& weight_step,
+    at::Tensor* clipped) {
+  at::Tensor step = input_step.reshape({}) * weight_step.flatten();
+  if (const int64_t channels = step.numel();
+      channels > 1 && channels != bias.numel()) {
+    if (bias.numel() % channels != 0) {
+      fail("{} values do not fit {} weight scales", bias.numel(), channels);
+    }
+    // The groups of a transposed convolution share their scales.
+    step = step.repeat(bias.numel() / channels);
+  }
+  using Limits = std::numeric_limits<int32_t>;
+  const at::Tensor values = bias.detach();
+  const at::Tensor exact =
+      (values.flatten().to(at::kFloat) * step.reciprocal()).round();
+  const at::Tensor codes = exact.clamp(Limits::min(), Limits::max());
+  if (clipped) {
+    *clipped = (codes != exact).reshape_as(bias);
+  }
+  // Elsewhere, looking would wait for the device.
+  if (codes.is_cpu() && !codes.equal(exact)) {
+    TORCH_WARN_ONCE(
+        "attnquant: ",
+        name,
+        " clips the bias, which does not fit int32 at these scales. "
+        "Raise the weight's 'eps', or turn the bias quantizer off");
+  }
+  const at::Tensor rounded =
+      (codes * step).reshape_as(bias).to(bias.scalar_type());
+  const bool needs_gradient =
+      bias.requires_grad() && at::GradMode::is_enabled();
+  return needs_gradient ? rounded + (bias - values) : rounded;
+}
+
+} // namespace
+} // namespace detail
+
+void LayerQuantizers::bind(
+    torch::nn::Module* parent,
+    const std::type_info& owner,
+    std::string_view name) {
+  using detail::Role;
+  const auto bind_one = [&](Role role) {
+    const detail::Site site{
+        .role = role, .prefix = std::string(name) + ".", .layer = layer_};
+    return detail::Quantizer::bind(parent, owner, site.name_of(role), site);
+  };
+  input_ = bind_one(Role::kInput);
+  weight_ = bind_one(Role::kWeight);
+  bias_ = bind_one(Role::kBias);
+  output_ = bind_one(Role::kOutput);
+}
+
+bool LayerQuantizers::is_idle() const {
+  return input_->is_off() && weight_->is_off() && bias_->is_off() &&
+         output_->is_off() && !detail::StrayWatch::any_active();
+}
+
+LayerQuantizers::Operands LayerQuantizers::apply(
+    const Operands& operands, std::source_location caller) const {
+  Operands rounded{
+      input(operands.input, caller), weight(operands.weight, caller), {}};
+  rounded.bias = round_bias(operands, caller);
+  return rounded;
+}
+
+at::Tensor LayerQuantizers::round_bias(
+    const Operands& operands, std::source_location caller) const {
+  if (!operands.bias.defined() || !bias_->derives_scale()) {
+    return bias_->forward(operands.bias, {}, caller);
+  }
+  if (operands.input.defined() && operands.input.numel() == 0) {
+    return operands.bias;
+  }
+  at::Tensor clipped;
+  at::Tensor rounded = detail::at_place(bias_->path(), [&] {
+    return detail::round_to_accumulator(
+        bias_->path(),
+        operands.bias,
+        input_->step(operands.input, operands.bias.device()),
+        weight_->step(operands.weight, operands.bias.device()),
+        bias_->has_probe() ? &clipped : nullptr);
+  });
+  bias_->tell_probe(operands.bias, rounded, {}, caller, clipped);
+  return rounded;
+}
+
+at::Tensor LayerQuantizers::input(
+    const at::Tensor& x, std::source_location caller) const {
+  return input_->forward(x, {}, caller);
+}
+
+at::Tensor LayerQuantizers::weight(
+    const at::Tensor& w, std::source_location caller) const {
+  return weight_->forward(w, {}, caller);
+}
+
+at::Tensor LayerQuantizers::bias(
+    const at::Tensor& b, std::source_location caller) const {
+  return round_bias({{}, {}, b}, caller);
+}
+
+at::Tensor LayerQuantizers::output(
+    const at::Tensor& y, std::source_location caller) const {
+  return output_->forward(y, {}, caller);
+}
+
+} // namespace attnquant

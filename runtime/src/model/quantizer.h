@@ -1,0 +1,169 @@
+// The module behind a TensorQuantizer handle.
+#pragma once
+
+#include <attnquant/recipe.h>
+#include <attnquant/tensor_quantizer.h>
+
+#include "base/libtorch.h"
+#include "model/site.h"
+#include "quant/codec.h"
+#include "quant/observer.h"
+
+#include <mutex>
+
+namespace attnquant::detail {
+
+class Probe;
+
+enum class Mode {
+  kOff,
+  /// Part of a running calibration: observes if it has to, and rounds nothing.
+  kCalibrating,
+  /// Calls only read the state, and take no lock.
+  kFrozen,
+  /// Observes, then rounds.
+  kTraining,
+};
+
+/// All that a recipe, a calibration or a state file sets.
+struct State {
+  State() = default;
+  /// Off or frozen.
+  State(std::string name, Setting setting, Statistics statistics);
+
+  Scheme scheme() const {
+    return Scheme(setting.cfg);
+  }
+  /// Empty without a codec.
+  Statistics statistics() const {
+    return codec ? codec->statistics() : Statistics();
+  }
+  /// Whether it is enabled and needs data.
+  bool calibrates() const;
+
+  /// The dotted name, for messages and token masks.
+  std::string name;
+  Setting setting;
+  Mode mode = Mode::kOff;
+  /// Its scales are another model's, and must stay equal to them.
+  bool is_fixed = false;
+  Observer observer;
+  /// Null unless it is enabled and past its calibration.
+  std::shared_ptr<const Codec> codec;
+};
+
+/// Its state is neither a buffer nor in its owner's archive, so checkpoints and
+/// `to(dtype)` do not touch it.
+class Quantizer final : public torch::nn::Module {
+ public:
+  Quantizer(std::string owner_class, std::string member_name, Site site);
+
+  /// The child of `parent` with this name, which is made if it is not there.
+  /// `parent` may be null.
+  static std::shared_ptr<Quantizer> bind(
+      torch::nn::Module* parent,
+      const std::type_info& owner,
+      const std::string& name,
+      const Site& site);
+  static const std::shared_ptr<Quantizer>& of(const TensorQuantizer& handle) {
+    return handle.impl_;
+  }
+
+  const std::string& owner_class() const {
+    return owner_class_;
+  }
+  const std::string& member_name() const {
+    return member_name_;
+  }
+  const Site& site() const {
+    return site_;
+  }
+  /// For messages: the dotted name, once a recipe has reached it.
+  const std::string& path() const {
+    return state_.name.empty() ? member_name_ : state_.name;
+  }
+  TensorQuantizer handle();
+
+  bool is_off() const {
+    return state_.mode == Mode::kOff;
+  }
+  /// Whether it is an int32 bias that is to be rounded now.
+  bool derives_scale() const;
+  /// The distance between the integers that `x` is rounded to. `x` may be
+  /// undefined if that is static.
+  at::Tensor step(const at::Tensor& x, c10::Device device) const;
+  /// Fails unless it is enabled and observes nothing.
+  const Codec& frozen_codec() const;
+
+  at::Tensor forward(
+      const at::Tensor& x,
+      std::string_view layout,
+      const std::source_location& caller);
+
+  /// What `forward` returns for [..., token, channel], but nothing is observed.
+  at::Tensor apply(
+      const at::Tensor& x, int64_t head_axes, const at::Tensor& is_real) const;
+
+  bool has_probe() const {
+    return probe_ != nullptr;
+  }
+  /// For AttachedProbe.
+  void set_probe(Probe* probe, size_t index) {
+    probe_ = probe;
+    probe_index_ = index;
+  }
+  /// Tells the probe, if there is one, that `x` became `y`.
+  void tell_probe(
+      const at::Tensor& x,
+      const at::Tensor& y,
+      std::string_view letters,
+      const std::source_location& caller,
+      const at::Tensor& clipped = {}) const;
+
+  State state() const;
+  /// Not while another thread calls `forward`.
+  void set_state(State state);
+  /// Where `to` last sent it.
+  std::optional<c10::Device> device() const {
+    return device_;
+  }
+
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking) override;
+  void to(torch::Dtype dtype, bool non_blocking) override;
+  void to(torch::Device device, bool non_blocking) override;
+  std::shared_ptr<Module> clone(
+      const std::optional<torch::Device>& device) const override;
+  bool is_serializable() const override;
+
+ private:
+  void clone_(
+      Module& other, const std::optional<torch::Device>& device) override;
+  void copy_from(const Quantizer& other, std::optional<c10::Device> device);
+
+  at::Tensor forward_watched(
+      const at::Tensor& x,
+      std::string_view letters,
+      const std::source_location& caller);
+  at::Tensor process(const at::Tensor& x, std::string_view letters);
+  at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
+  void observe_input(const at::Tensor& x, int64_t head_axes);
+  /// `counts` broadcasts against `x`, or is undefined.
+  void observe(
+      const at::Tensor& x, int64_t head_axes, const at::Tensor& counts);
+  std::shared_ptr<const Codec> current_codec() const;
+
+  const std::string owner_class_;
+  const std::string member_name_;
+  const Site site_;
+  std::optional<c10::Device> device_;
+  Probe* probe_ = nullptr;
+  size_t probe_index_ = 0;
+  /// Guards the observer, and while training the codec.
+  mutable std::mutex mutex_;
+  State state_;
+};
+
+/// The name of a class, as its source spells it.
+std::string class_name(const std::type_info& type);
+
+} // namespace attnquant::detail

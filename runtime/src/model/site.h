@@ -1,0 +1,64 @@
+// What the source code says about a quantizer's place.
+#pragma once
+
+#include <attnquant/tensor_quantizer.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace attnquant::detail {
+
+enum class Role {
+  /// Its name tells nothing.
+  kTensor,
+  kQuery,
+  kKey,
+  kValue,
+  kProbabilities,
+  /// Of some other product of attention.
+  kOperand,
+  kScores,
+  kContext,
+  // These belong to a LayerQuantizers.
+  kInput,
+  kWeight,
+  kBias,
+  kOutput,
+};
+
+struct Site {
+  /// The one place where a role is read from a name.
+  static Site of_member(std::string_view name, Placement placement);
+
+  /// That of the site's quantizer with this role, within their owner.
+  std::string name_of(Role sibling) const;
+
+  bool is_of_layer() const;
+  bool is_key_or_value() const {
+    return role == Role::kKey || role == Role::kValue;
+  }
+  /// Whether the last but one axis of its input counts tokens.
+  bool has_tokens() const;
+  /// The role whose rotation cancels this one's.
+  std::optional<Role> rotation_partner() const;
+
+  /// The layout of a call. A transposed convolution keeps its output channels
+  /// in axis 1 of its weight, and these letters move them to the front.
+  std::string_view layout(std::string_view letters, int64_t rank) const {
+    if (role != Role::kWeight || layer != Layer::kConvTranspose ||
+        !letters.empty()) {
+      return letters;
+    }
+    return rank == 3 ? "tbd" : rank == 4 ? "hbtd" : "hbhtd";
+  }
+
+  Role role = Role::kTensor;
+  /// What the names of a site's quantizers share: "cross_", or "up." for the
+  /// layer "up".
+  std::string prefix = {};
+  Placement placement = Placement::kProduct;
+  Layer layer = Layer::kLinear;
+};
+
+} // namespace attnquant::detail

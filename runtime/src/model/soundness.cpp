@@ -1,0 +1,62 @@
+#include "model/soundness.h"
+
+#include "base/error.h"
+#include "scheme/groups.h"
+
+namespace attnquant::detail {
+namespace {
+
+/// A single token would then pass almost exactly.
+bool has_channel_statistic_across_tokens(const Config& cfg) {
+  constexpr int64_t kRank = 4;
+  if (!spans_tokens(cfg, kRank, 1)) {
+    return false;
+  }
+  const Reach scales = Reach::of_scales(cfg, kRank);
+  return (cfg.bias && cfg.bias->dynamic) || scales.separates_channels ||
+         (cfg.blocks && scales.tokens != 1);
+}
+
+} // namespace
+
+void check_exact_tokens(
+    const std::vector<Member>& members, const std::vector<State>& states) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Setting& setting = states[i].setting;
+    if (!setting.enable || !states[i].scheme().keeps_tokens) {
+      continue;
+    }
+    const std::string place =
+        setting.rule.empty()
+            ? states[i].name
+            : formatted("{}, set by {}", states[i].name, setting.rule);
+    if (members[i].is_at_cache()) {
+      fail(
+          "{}: keep_first and keep_last need each token's position, which is "
+          "unknown under --kv-at=cache. Revert and rewrite with "
+          "--kv-at=product, or leave them out (docs/recipes.md spells out "
+          "int4_kv)",
+          place);
+    }
+    if (!members[i].quantizer->site().has_tokens()) {
+      fail("{}: it has no tokens for keep_first or keep_last", place);
+    }
+  }
+}
+
+void warn_of_statistics_across_new_tokens(
+    const std::vector<Member>& members, const std::vector<State>& states) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (members[i].is_at_cache() && states[i].setting.enable &&
+        has_channel_statistic_across_tokens(states[i].setting.cfg)) {
+      warn(formatted(
+          "{} stands at the cache, so its dynamic scale or bias for each "
+          "channel covers only the new tokens, and a single decoded token "
+          "passes almost exactly. Make it static, or use --kv-at=product",
+          states[i].name));
+      return;
+    }
+  }
+}
+
+} // namespace attnquant::detail

@@ -1,0 +1,19 @@
+// Settings that are valid alone, but would break the model or mislead where
+// their quantizer stands. `states` follows the order of `members`.
+#pragma once
+
+#include "model/collection.h"
+
+#include <vector>
+
+namespace attnquant::detail {
+
+/// Fails for exact tokens where a token's position is unknown.
+void check_exact_tokens(
+    const std::vector<Member>& members, const std::vector<State>& states);
+
+/// At the cache, a statistic across tokens covers only the new ones.
+void warn_of_statistics_across_new_tokens(
+    const std::vector<Member>& members, const std::vector<State>& states);
+
+} // namespace attnquant::detail

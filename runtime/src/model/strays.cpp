@@ -1,0 +1,59 @@
+#include "model/strays.h"
+
+#include "base/error.h"
+#include "model/quantizer.h"
+
+#include <mutex>
+#include <vector>
+
+namespace attnquant::detail {
+namespace {
+
+std::mutex watches_mutex;
+std::vector<StrayWatch*> watches;
+
+} // namespace
+
+std::atomic<bool> StrayWatch::active_ = false;
+
+StrayWatch::StrayWatch() {
+  const std::lock_guard lock(watches_mutex);
+  watches.push_back(this);
+  active_ = true;
+}
+
+StrayWatch::~StrayWatch() {
+  const std::lock_guard lock(watches_mutex);
+  std::erase(watches, this);
+  active_ = !watches.empty();
+}
+
+void StrayWatch::note(const Quantizer& quantizer, std::source_location caller) {
+  std::string place = formatted(
+      "{}:{}: {}::{}",
+      caller.file_name(),
+      caller.line(),
+      quantizer.owner_class(),
+      quantizer.member_name());
+  const std::lock_guard lock(watches_mutex);
+  for (StrayWatch* watch : watches) {
+    watch->strays_[place] |= !quantizer.is_off();
+  }
+}
+
+std::map<std::string, bool> StrayWatch::strays() const {
+  const std::lock_guard lock(watches_mutex);
+  return strays_;
+}
+
+void StrayWatch::warn_of_strays() const {
+  for (const auto& [place, is_on] : strays()) {
+    warn(
+        place +
+        " ran during calibration, but is not under the model being "
+        "calibrated, so the recipe did not reach it. Call register_module on "
+        "its owner, or use an attnquant::Collector");
+  }
+}
+
+} // namespace attnquant::detail

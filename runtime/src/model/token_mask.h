@@ -1,0 +1,39 @@
+#pragma once
+
+#include "base/libtorch.h"
+#include "model/site.h"
+
+#include <array>
+#include <string>
+
+namespace attnquant::detail {
+
+struct MaskUse {
+  enum Misfit { kFail, kWarn, kIgnore };
+
+  /// What to do if the mask has another shape than the input.
+  Misfit misfit = kFail;
+  /// The mask may also start with either number of earlier tokens.
+  std::array<int64_t, 2> earlier = {};
+};
+
+/// What this thread's TokenMasks say about an input [..., token, channel] of
+/// the quantizer `name`. It broadcasts against `x`, and is undefined if every
+/// token is known to be real.
+at::Tensor real_tokens(
+    const std::string& name, const at::Tensor& x, const MaskUse& use = {});
+
+/// Which values count, given which tokens do. Scores are wrapped before any
+/// mask, and their channels are the keys.
+at::Tensor real_values(
+    const Site& site, const at::Tensor& x, const at::Tensor& is_real);
+
+/// This thread's latest mask for all quantizers, as [batch, token]. Undefined
+/// if there is none.
+at::Tensor model_wide_mask();
+
+bool mask_fits(const at::Tensor& is_real, const at::Tensor& x);
+/// Makes a mask that fits `x` broadcast against it.
+at::Tensor spread_mask(const at::Tensor& is_real, const at::Tensor& x);
+
+} // namespace attnquant::detail

@@ -1,0 +1,236 @@
+#include <attnquant/calibrate.h>
+
+#include "base/error.h"
+#include "model/collection.h"
+#include "model/links.h"
+#include "model/rotation_pairs.h"
+#include "model/soundness.h"
+#include "model/strays.h"
+#include "model/transaction.h"
+#include "recipe/words.h"
+#include "scheme/scheme.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+bool searches(const State& state) {
+  return state.setting.enable && state.scheme().calibrates_range &&
+         state.setting.cfg.calibrator.method == Calibrator::Method::kMseSearch;
+}
+
+void require_data(const std::vector<State>& states, const char* explanation) {
+  std::vector<std::string> unreached;
+  for (const State& state : states) {
+    if (state.calibrates() && !state.observer.has_data()) {
+      unreached.push_back(state.name);
+    }
+  }
+  if (!unreached.empty()) {
+    fail("{}: {}", explanation, fmt::join(unreached, ", "));
+  }
+}
+
+/// Runs `loop` with the quantizers in `states`, and takes those back.
+void run_pass(
+    const std::vector<Member>& members,
+    std::vector<State>& states,
+    const std::function<void()>& loop) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    members[i].quantizer->set_state(states[i]);
+  }
+  loop();
+  for (size_t i = 0; i < members.size(); ++i) {
+    states[i] = members[i].quantizer->state();
+    at_place(states[i].name, [&] { states[i].observer.settle(); });
+  }
+}
+
+void run_search(
+    const std::vector<Member>& members,
+    std::vector<State>& states,
+    const std::function<void()>& loop) {
+  std::vector<State> second = states;
+  for (State& state : second) {
+    if (searches(state)) {
+      state.observer.start_search();
+    } else {
+      state.setting.enable = false;
+    }
+  }
+  run_pass(members, second, loop);
+  require_data(
+      second,
+      "mse_search runs the calibration loop twice, and the second run did not "
+      "reach");
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (searches(states[i])) {
+      states[i] = std::move(second[i]);
+    }
+  }
+}
+
+/// Stands in for a loop where only weights need data.
+void observe_weights(const std::vector<Member>& members) {
+  for (const Member& member : members) {
+    if (member.weight.defined()) {
+      member.quantizer->handle()(member.weight);
+    }
+  }
+}
+
+/// A rule for whole layers also reaches those that have no bias.
+void disable_unused_biases(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (members[i].quantizer->site().role == Role::kBias &&
+        states[i].calibrates() && !states[i].observer.has_data()) {
+      states[i].setting.enable = false;
+      states[i].setting.note = "calibration saw no bias";
+    }
+  }
+}
+
+void calibrate(
+    const std::vector<Member>& members,
+    std::vector<State>& states,
+    const std::function<void()>& loop) {
+  const std::function<void()> pass =
+      loop ? loop : [&] { observe_weights(members); };
+  {
+    const StrayWatch watch;
+    run_pass(members, states, pass);
+    if (loop) {
+      watch.warn_of_strays();
+      disable_unused_biases(members, states);
+    }
+  }
+  require_data(
+      states,
+      loop ? "the calibration loop must reach every enabled static quantizer, "
+             "or a rule must disable it. Padding and the tokens of keep_first "
+             "do not count. It never reached"
+           : "quantize needs a calibration loop for");
+  if (std::ranges::any_of(states, searches)) {
+    run_search(members, states, pass);
+  }
+}
+
+void warn_of_lone_scales(const std::vector<State>& states) {
+  for (const auto& [label, group] : scale_groups(states)) {
+    if (group.size() == 1) {
+      warn(formatted(
+          "the shared scale '{}' has only one enabled quantizer, {}",
+          label,
+          states[group.front()].name));
+    }
+  }
+}
+
+} // namespace
+} // namespace detail
+
+void quantize(
+    ModelRef model, const Recipe& recipe, const std::function<void()>& loop) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  std::vector<Target> targets;
+  for (const Member& member : members) {
+    targets.push_back(member.target);
+  }
+  const std::vector<Setting> settings = resolve(recipe, targets);
+  std::vector<State> states(members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    states[i].name = targets[i].name;
+    states[i].setting = settings[i];
+    states[i].mode = Mode::kCalibrating;
+  }
+
+  check_links(members, states);
+  check_exact_tokens(members, states);
+  share_rotation_sizes(members, states);
+  if (const auto fault = find_uncancelled_rotation(members, states)) {
+    throw_error(*fault);
+  }
+  warn_of_lone_scales(states);
+  warn_of_statistics_across_new_tokens(members, states);
+
+  Transaction transaction(members);
+  calibrate(members, states, loop);
+  for (State& state : states) {
+    const Statistics statistics = state.calibrates()
+                                      ? state.observer.result(state.setting.cfg)
+                                      : Statistics();
+    state = State(state.name, state.setting, statistics);
+  }
+  unite_ranges(states);
+  for (size_t i = 0; i < members.size(); ++i) {
+    install(*members[i].quantizer, states[i]);
+  }
+  transaction.commit();
+}
+
+void reset_quantizers(ModelRef model) {
+  for (const detail::Member& member : detail::ModelAccess::members(model)) {
+    member.quantizer->set_state({});
+  }
+}
+
+void unfreeze_observers(ModelRef model) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  Transaction transaction(members);
+  bool any = false;
+  for (const Member& member : members) {
+    State state = member.quantizer->state();
+    const Config& cfg = state.setting.cfg;
+    if (!state.setting.enable || !state.scheme().calibrates_range) {
+      continue;
+    }
+    if (state.mode == Mode::kCalibrating) {
+      fail("call unfreeze_observers after quantize, not in its loop");
+    }
+    if (state.is_fixed || !state.setting.shared_scale.empty()) {
+      continue; // It must stay equal to another scale.
+    }
+    if (state.scheme().uses_histogram || searches(state)) {
+      fail(
+          "{}: only max, min_max and moving_average can go on observing, not "
+          "{}",
+          member.target.name,
+          name_of(cfg.calibrator.method, kCalibratorNames));
+    }
+    state.mode = Mode::kTraining;
+    state.observer = Observer(state.statistics());
+    member.quantizer->set_state(std::move(state));
+    any = true;
+  }
+  if (!any) {
+    fail(
+        "no quantizer has a calibrated range to update; call quantize first. "
+        "Shared and fixed scales never change");
+  }
+  transaction.commit();
+}
+
+void freeze_observers(ModelRef model) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  Transaction transaction(members);
+  for (const Member& member : members) {
+    if (State state = member.quantizer->state();
+        state.mode == Mode::kTraining) {
+      at_place(state.name, [&] { state.observer.settle(); });
+      state.mode = Mode::kFrozen;
+      state.observer = {};
+      member.quantizer->set_state(std::move(state));
+    }
+  }
+  transaction.commit();
+}
+
+} // namespace attnquant

@@ -1,0 +1,220 @@
+#include <attnquant/state.h>
+
+#include "base/error.h"
+#include "model/collection.h"
+#include "model/links.h"
+#include "model/rotation_pairs.h"
+#include "model/soundness.h"
+#include "model/transaction.h"
+#include "recipe/words.h"
+#include "scheme/scheme.h"
+#include "workflow/state_file.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace attnquant {
+namespace detail {
+namespace {
+
+std::vector<std::string> names_of(const States& states) {
+  std::vector<std::string> names;
+  for (const auto& entry : states) {
+    names.push_back(entry.first);
+  }
+  return names;
+}
+
+void require_mergeable(const State& state) {
+  using enum Calibrator::Method;
+  const Config& cfg = state.setting.cfg;
+  if (!state.calibrates()) {
+    return;
+  }
+  if (state.scheme().calibrates_bias) {
+    fail("a static bias depends on the order of batches, and cannot be merged");
+  }
+  if (cfg.calibrator.method != kMax && cfg.calibrator.method != kMinMax) {
+    fail(
+        "only max and min_max can be merged, not {}",
+        name_of(cfg.calibrator.method, kCalibratorNames));
+  }
+}
+
+void merge(State& total, const State& shard) {
+  const Config& cfg = total.setting.cfg;
+  if (shard.setting.enable != total.setting.enable ||
+      shard.setting.cfg != cfg) {
+    fail("its configuration differs from that in the first file");
+  }
+  require_mergeable(shard);
+  if (!shard.calibrates()) {
+    return;
+  }
+  Statistics merged = total.statistics();
+  const Statistics other = shard.statistics();
+  const bool has_extremes = total.scheme().observes_min_max;
+  if (has_extremes ? merged.max_val.sizes() != other.max_val.sizes()
+                   : merged.amax.sizes() != other.amax.sizes()) {
+    fail("its range has another shape than in the first file");
+  }
+  if (has_extremes) {
+    merged.min_val = merged.min_val.minimum(other.min_val);
+    merged.max_val = merged.max_val.maximum(other.max_val);
+    derive_range(total.codec->grid(), merged);
+  } else {
+    merged.amax = merged.amax.maximum(other.amax);
+  }
+  total.codec = std::make_shared<Codec>(cfg, merged);
+}
+
+void install_all(
+    const std::vector<Member>& members,
+    const std::vector<State>& states,
+    const std::filesystem::path& source) {
+  at_place(source.string(), [&] {
+    check_links(members, states);
+    check_exact_tokens(members, states);
+  });
+  // Earlier releases wrote such files, and they must still open.
+  if (const auto fault = find_uncancelled_rotation(members, states)) {
+    warn(source.string() + ": " + *fault);
+  }
+  Transaction transaction(members);
+  for (size_t i = 0; i < members.size(); ++i) {
+    install(*members[i].quantizer, states[i]);
+  }
+  transaction.commit();
+}
+
+/// Takes over all of `saved` but its name and its ties.
+void fix_to(const State& saved, State& state) {
+  State fixed = saved;
+  fixed.name = state.name;
+  fixed.setting.shared_scale = state.setting.shared_scale;
+  fixed.is_fixed = true;
+  state = std::move(fixed);
+}
+
+/// A loaded scale also goes to the quantizers that share it.
+void follow_ties(const std::vector<bool>& loaded, std::vector<State>& states) {
+  for (const auto& [label, group] : scale_groups(states)) {
+    const auto leader =
+        std::ranges::find_if(group, [&](size_t i) { return loaded[i]; });
+    if (leader == group.end()) {
+      continue;
+    }
+    for (const size_t i : group) {
+      if (!loaded[i]) {
+        fix_to(states[*leader], states[i]);
+      } else if (!states[i].codec->matches(*states[*leader].codec)) {
+        fail(
+            "{} and {} share a scale in the model, but differ in the file",
+            states[*leader].name,
+            states[i].name);
+      }
+    }
+  }
+}
+
+} // namespace
+} // namespace detail
+
+void save_state(ModelRef model, const std::filesystem::path& path) {
+  using namespace detail;
+  States states;
+  for (const Member& member : require_members(model)) {
+    states[member.target.name] = settled_state(*member.quantizer);
+  }
+  write_state_file(states, path);
+}
+
+void load_state(ModelRef model, const std::filesystem::path& path) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  const States states = read_state_file(path);
+  std::vector<std::string> names;
+  for (const Member& member : members) {
+    names.push_back(member.target.name);
+  }
+  require_same_names(
+      names,
+      names_of(states),
+      path.string() + ": its quantizers are not the model's");
+
+  std::vector<State> ordered;
+  for (const std::string& name : names) {
+    ordered.push_back(states.at(name));
+  }
+  install_all(members, ordered, path);
+}
+
+void load_scales(
+    ModelRef model,
+    const std::filesystem::path& path,
+    const LoadOptions& options) {
+  using namespace detail;
+  const std::vector<Member> members = require_members(model);
+  const States saved = read_state_file(path);
+  std::vector<State> states;
+  std::vector<bool> loaded;
+  std::vector<std::string> missing;
+  bool any_enabled = false;
+  for (const Member& member : members) {
+    const std::string& name = member.target.name;
+    State& state = states.emplace_back(settled_state(*member.quantizer));
+    state.name = name;
+    loaded.push_back(matches_wildcard(options.quantizer_name, name));
+    if (!loaded.back()) {
+      continue;
+    }
+    const std::string key = options.rename ? options.rename(name) : name;
+    if (const auto found = saved.find(key); found != saved.end()) {
+      fix_to(found->second, state);
+      any_enabled |= state.setting.enable;
+    } else {
+      missing.push_back(key);
+    }
+  }
+  at_place(path.string(), [&] {
+    if (!missing.empty()) {
+      fail(
+          "it lacks {}. Narrow 'quantizer_name', or give 'rename'; its names "
+          "are like {}",
+          fmt::join(missing, ", "),
+          saved.empty() ? "none" : saved.begin()->first);
+    }
+    if (!any_enabled) {
+      fail("'{}' matches no enabled quantizer", options.quantizer_name);
+    }
+    follow_ties(loaded, states);
+  });
+  install_all(members, states, path);
+}
+
+void merge_states(
+    const std::vector<std::filesystem::path>& shards,
+    const std::filesystem::path& output) {
+  using namespace detail;
+  if (shards.empty()) {
+    fail("merge_states needs at least one file");
+  }
+  States total = read_state_file(shards.front());
+  for (size_t i = 1; i < shards.size(); ++i) {
+    const std::string source = shards[i].string();
+    const States shard = read_state_file(shards[i]);
+    require_same_names(
+        names_of(total),
+        names_of(shard),
+        source + ": its quantizers are not those of the first file");
+    for (auto& entry : total) {
+      at_place(source + ": " + entry.first, [&] {
+        merge(entry.second, shard.at(entry.first));
+      });
+    }
+  }
+  write_state_file(total, output);
+}
+
+} // namespace attnquant

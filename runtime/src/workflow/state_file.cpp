@@ -1,0 +1,240 @@
+#include "workflow/state_file.h"
+
+#include "base/error.h"
+#include "io/document.h"
+#include "io/file.h"
+#include "recipe/config_io.h"
+#include "scheme/scheme.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace attnquant::detail {
+namespace {
+
+constexpr const char* kVersionKey = "attnquant_state_version";
+constexpr const char* kQuantizersKey = "attnquant_quantizers";
+constexpr const char* kVersion = "1";
+
+std::string key_of(const std::string& quantizer, const StatisticKey& key) {
+  return quantizer + "." + key.name;
+}
+
+bool is_saved(const Setting& setting, const StatisticKey& key) {
+  return setting.enable && key.is_used(setting.cfg);
+}
+
+bool is_range(const StatisticKey& key) {
+  return key.member != &Statistics::bias;
+}
+
+std::vector<int64_t> range_shape(const Statistics& s) {
+  const at::Tensor& table = s.amax.defined() ? s.amax : s.scale;
+  return table.defined() && table.numel() > 1 ? table.sizes().vec()
+                                              : std::vector<int64_t>();
+}
+
+/// ModelOpt lists static blocks as [count, 1].
+std::vector<int64_t> shape_in_file(
+    const Config& cfg, const std::vector<int64_t>& shape) {
+  const auto is_partial = [](auto entry) { return entry.second != kWholeAxis; };
+  if (shape.empty() || !cfg.blocks ||
+      std::ranges::none_of(cfg.blocks->sizes, is_partial)) {
+    return shape;
+  }
+  return {c10::multiply_integers(shape), 1};
+}
+
+Setting read_setting(const Node& node) {
+  node.allow_keys(
+      {"enable",
+       "cfg",
+       "rule",
+       "note",
+       "range_shape",
+       "shared_scale",
+       "fixed"});
+  const Node* shared_scale = node.find("shared_scale");
+  return {
+      node.at("enable").boolean(),
+      read_config(node.at("cfg")),
+      node.at("rule").text(),
+      node.at("note").text(),
+      shared_scale ? shared_scale->text() : ""};
+}
+
+void check_values(const Array& array, const StatisticKey& key) {
+  if (array.values.empty()) {
+    fail("it is empty");
+  }
+  for (const float value : array.values) {
+    if (!std::isfinite(value) ||
+        (key.member == &Statistics::amax && value < 0) ||
+        (key.member == &Statistics::scale && value <= 0)) {
+      fail("it cannot hold the value {}", value);
+    }
+  }
+}
+
+at::Tensor read_table(
+    const Array& array,
+    const StatisticKey& key,
+    const Config& cfg,
+    const std::vector<int64_t>& range) {
+  check_values(array, key);
+  if (!is_range(key)) {
+    return at::tensor(array.values).reshape(array.shape);
+  }
+  const bool is_single = range.empty() && array.values.size() == 1;
+  if (!is_single && array.shape != shape_in_file(cfg, range)) {
+    fail(
+        "its shape is [{}], but the metadata says [{}]",
+        fmt::join(array.shape, ", "),
+        fmt::join(shape_in_file(cfg, range), ", "));
+  }
+  if (const Scheme scheme(cfg);
+      !is_single && (scheme.has_dynamic_blocks || scheme.has_fixed_range)) {
+    fail("it must be a single value");
+  }
+  return at::tensor(array.values).reshape(range);
+}
+
+const std::string& quantizers_of(
+    const Safetensors& file, const std::string& source) {
+  const auto version = file.metadata.find(kVersionKey);
+  if (version == file.metadata.end() ||
+      !file.metadata.contains(kQuantizersKey)) {
+    fail("{}: not a state file; save_state writes one", source);
+  }
+  if (version->second != kVersion) {
+    fail(
+        "{}: the state has version {}, and this release reads {}",
+        source,
+        version->second,
+        kVersion);
+  }
+  return file.metadata.at(kQuantizersKey);
+}
+
+} // namespace
+
+void require_same_names(
+    std::vector<std::string> expected,
+    std::vector<std::string> found,
+    const std::string& message) {
+  std::ranges::sort(expected);
+  std::ranges::sort(found);
+  const auto only_in = [](const auto& first, const auto& second) {
+    std::vector<std::string> names;
+    std::ranges::set_difference(first, second, std::back_inserter(names));
+    return names.empty() ? "none" : formatted("{}", fmt::join(names, ", "));
+  };
+  if (expected != found) {
+    fail(
+        "{}\n  missing: {}\n  extra: {}",
+        message,
+        only_in(expected, found),
+        only_in(found, expected));
+  }
+}
+
+Array to_array(const at::Tensor& table) {
+  const at::Tensor host = table.cpu().contiguous();
+  const float* data = host.const_data_ptr<float>();
+  return {
+      host.numel() > 1 ? host.sizes().vec() : std::vector<int64_t>(),
+      {data, data + host.numel()}};
+}
+
+State settled_state(const Quantizer& quantizer) {
+  State state = quantizer.state();
+  if (state.mode == Mode::kCalibrating) {
+    fail("{} is still being calibrated", state.name);
+  }
+  return state;
+}
+
+States read_state_file(const std::filesystem::path& path) {
+  const std::string source = path.string();
+  const Safetensors file =
+      parse_safetensors(read_file(path, kMaxSafetensorsBytes), source);
+  const Node quantizers =
+      parse_json(quantizers_of(file, source), source, kMaxHeaderValues);
+
+  std::map<std::string, Setting> settings;
+  std::vector<std::string> expected;
+  for (const Node& node : quantizers.entries()) {
+    const Setting& setting = settings[node.key] = read_setting(node);
+    for (const StatisticKey& key : statistic_keys()) {
+      if (is_saved(setting, key)) {
+        expected.push_back(key_of(node.key, key));
+      }
+    }
+  }
+  std::vector<std::string> found;
+  for (const auto& entry : file.tensors) {
+    found.push_back(entry.first);
+  }
+  require_same_names(
+      expected, found, source + ": the keys do not fit the saved settings");
+
+  States states;
+  for (const Node& node : quantizers.entries()) {
+    const Setting& setting = settings.at(node.key);
+    const std::vector<int64_t> range = read_shape(node.at("range_shape"));
+    Statistics statistics;
+    for (const StatisticKey& key : statistic_keys()) {
+      if (is_saved(setting, key)) {
+        const std::string name = key_of(node.key, key);
+        statistics.*key.member = at_place(source + ": " + name, [&] {
+          return read_table(file.tensors.at(name), key, setting.cfg, range);
+        });
+      }
+    }
+    State& state = states[node.key] = {node.key, setting, statistics};
+    const Node* fixed = node.find("fixed");
+    state.is_fixed = fixed && fixed->boolean();
+  }
+  return states;
+}
+
+void write_state_file(const States& states, const std::filesystem::path& path) {
+  Safetensors file;
+  std::vector<std::string> entries;
+  for (const auto& [name, state] : states) {
+    const Setting& setting = state.setting;
+    const Statistics statistics = state.statistics();
+    const std::vector<int64_t> range = range_shape(statistics);
+    std::string links = state.is_fixed ? R"(,"fixed":true)" : "";
+    if (!setting.shared_scale.empty()) {
+      links += R"(,"shared_scale":)" + json_string(setting.shared_scale);
+    }
+    entries.push_back(formatted(
+        R"({}:{{"enable":{},"cfg":{},"rule":{},"note":{},"range_shape":[{}]{}}})",
+        json_string(name),
+        setting.enable,
+        to_json(setting.cfg),
+        json_string(setting.rule),
+        json_string(setting.note),
+        fmt::join(range, ","),
+        links));
+    for (const StatisticKey& key : statistic_keys()) {
+      if (is_saved(setting, key)) {
+        Array& array = file.tensors[key_of(name, key)] =
+            to_array(statistics.*key.member);
+        if (is_range(key)) {
+          array.shape = shape_in_file(setting.cfg, range);
+        }
+      }
+    }
+  }
+  file.metadata = {
+      {"format", "pt"},
+      {kVersionKey, kVersion},
+      {kQuantizersKey, formatted("{{{}}}", fmt::join(entries, ","))}};
+  write_file(path, at_place(path.string(), [&] { return serialize(file); }));
+}
+
+} // namespace attnquant::detail

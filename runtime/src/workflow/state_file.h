@@ -1,0 +1,32 @@
+// The state file: a safetensors file whose metadata holds each quantizer's
+// setting. docs/runtime-files.md describes it.
+#pragma once
+
+#include "io/safetensors.h"
+#include "model/quantizer.h"
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace attnquant::detail {
+
+using States = std::map<std::string, State>;
+
+States read_state_file(const std::filesystem::path& path);
+void write_state_file(const States& states, const std::filesystem::path& path);
+
+/// Fails with `message` and both lists, if a name is in only one of the two.
+void require_same_names(
+    std::vector<std::string> expected,
+    std::vector<std::string> found,
+    const std::string& message);
+
+/// A table of one entry becomes a scalar.
+Array to_array(const at::Tensor& table);
+
+/// The state of a quantizer that is not in the middle of a calibration.
+State settled_state(const Quantizer& quantizer);
+
+} // namespace attnquant::detail
