@@ -5,6 +5,7 @@
 #include <attnquant/codes.h>
 #include <attnquant/compare.h>
 #include <attnquant/config.h>
+#include <attnquant/kv_cache.h>
 #include <attnquant/model.h>
 #include <attnquant/recipe.h>
 #include <attnquant/report.h>

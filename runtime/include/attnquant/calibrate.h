@@ -28,8 +28,9 @@ ATTNQUANT_API void unfreeze_observers(ModelRef model);
 ATTNQUANT_API void freeze_observers(ModelRef model);
 
 /// While it lives, this thread's calls of the quantizers that `quantizer_name`
-/// matches observe only the tokens where `mask` is not zero. `mask` is
-/// [batch, token] or [token]. Of several that match, the latest counts.
+/// matches observe, and keep exact, only the tokens where `mask` is not zero.
+/// `mask` is [batch, token] or [token]. Of several that match, the latest
+/// counts.
 class ATTNQUANT_API TokenMask {
  public:
   explicit TokenMask(const at::Tensor& mask, std::string quantizer_name = "*");

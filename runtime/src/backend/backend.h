@@ -1,4 +1,4 @@
-// What the codec asks of a device. Every back end gives the same bits.
+// What the codec and the cache ask of a device. Every back end rounds alike.
 #pragma once
 
 #include "scheme/groups.h"
@@ -35,6 +35,12 @@ struct RowWork {
   bool rotates_back;
   /// Whether the steps work in float32, whatever the dtype of the values.
   bool is_widened;
+};
+
+struct RowOperands {
+  const at::Tensor& values() const {
+    return in ? *in : *out;
+  }
 
   /// Two of these three: without `in` codes are read, without `out` written.
   const at::Tensor* in = nullptr;
@@ -43,6 +49,10 @@ struct RowWork {
   /// Where the values' first token lies in `codes`.
   int64_t first_token = 0;
 };
+
+struct AttentionWork;
+struct Cached;
+struct ExactTable;
 
 enum class RowOutcome { kDeclined, kDone, kEncodedNan };
 
@@ -95,6 +105,14 @@ class Backend {
       const Scales& scales,
       at::Tensor& out) const;
 
+  /// Enters the real tokens of `x`, whose first has this position, in the
+  /// table. `is_real` is [batch, 1, token, 1], or undefined.
+  virtual void keep_exact(
+      const ExactTable& table,
+      const at::Tensor& x,
+      const at::Tensor& is_real,
+      int64_t position) const;
+
   // The rest are shortcuts, which a back end may decline.
 
   /// Finds dynamic scales and rounds, in one pass.
@@ -107,8 +125,17 @@ class Backend {
     return false;
   }
 
-  virtual RowOutcome run_rows(const RowWork& /*work*/) const {
+  virtual RowOutcome run_rows(
+      const RowWork& /*work*/, const RowOperands& /*tensors*/) const {
     return RowOutcome::kDeclined;
+  }
+
+  /// Reads the codes directly. Undefined if it declines.
+  virtual at::Tensor attend(
+      const AttentionWork& /*work*/,
+      const Cached& /*keys*/,
+      const Cached& /*values*/) const {
+    return {};
   }
 };
 

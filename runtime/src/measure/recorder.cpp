@@ -18,6 +18,9 @@ at::Tensor sample_of(const at::Tensor& x) {
 } // namespace
 
 bool RunTrace::started_unlike(const RunTrace& other) const {
+  if (cached_tokens > 0 && other.cached_tokens >= 2 * cached_tokens) {
+    return true; // The other run went on in the cache of this one.
+  }
   if (used_threads || other.used_threads || !first_input.defined() ||
       !other.first_input.defined()) {
     return false;
@@ -59,6 +62,9 @@ void Recorder::extend_trace(const ProbedCall& call) {
   const at::Tensor mask = model_wide_mask();
   const std::lock_guard lock(mutex_);
   trace_.used_threads |= std::this_thread::get_id() != thread_;
+  if (call.cached) {
+    trace_.cached_tokens = std::max(trace_.cached_tokens, call.cached->held);
+  }
   if (!trace_.first_input.defined() &&
       states_[call.member].mode != Mode::kOff) {
     trace_.first_input = sample_of(call.input);

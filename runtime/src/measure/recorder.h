@@ -18,6 +18,8 @@ struct RunTrace {
 
   /// Some values of the first input to a quantizer that is on when quantized.
   at::Tensor first_input;
+  /// The most that a KvCache held.
+  int64_t cached_tokens = 0;
   bool used_threads = false;
   at::Tensor mask;
   bool changed_masks = false;

@@ -51,10 +51,14 @@ Tally::Tally(const ProbedCall& call, const State& state)
 
   at::Tensor input = call.input;
   at::Tensor output = codec ? call.output : call.input;
-  const at::Tensor is_real =
-      site.has_tokens() ? real_tokens(state.name, input) : at::Tensor();
+  const at::Tensor is_real = site.has_tokens() && !call.cached
+                                 ? real_tokens(state.name, input)
+                                 : at::Tensor();
   at::Tensor counts = real_values(site, input, is_real);
-  if (codec && codec->scheme().keeps_tokens) {
+  if (call.cached) {
+    largest_input->sizes.end()[kTokenAxis] = call.cached->held;
+    counts = call.cached->counts;
+  } else if (codec && codec->scheme().keeps_tokens) {
     const TokenRange range = rounded_tokens(codec->cfg(), input.sizes());
     const at::Tensor order = is_real.defined()
                                  ? order_around_padding(codec->cfg(), is_real)

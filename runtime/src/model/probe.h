@@ -9,6 +9,14 @@
 
 namespace attnquant::detail {
 
+/// What a KvCache knows about the new tokens that it shows its quantizer.
+struct CachedTokens {
+  /// Neither padding nor among the first exact ones. Undefined if that is all.
+  at::Tensor counts;
+  /// The tokens that the cache holds with these.
+  int64_t held;
+};
+
 struct ProbedCall {
   /// The quantizer's index among the members that the probe is attached to.
   size_t member;
@@ -21,6 +29,8 @@ struct ProbedCall {
   const std::source_location& caller;
   /// For an int32 bias, whose scale is not in its state: what did not fit.
   const at::Tensor& clipped;
+  /// Null unless a KvCache is the caller.
+  const CachedTokens* cached = nullptr;
 };
 
 class Probe {

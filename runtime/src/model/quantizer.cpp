@@ -110,9 +110,7 @@ C10_NOINLINE at::Tensor Quantizer::forward_watched(
     const at::Tensor& x,
     std::string_view letters,
     const std::source_location& caller) {
-  if (!probe_ && state_.mode != Mode::kCalibrating) {
-    StrayWatch::note(*this, caller);
-  }
+  note_if_stray(caller);
   at::Tensor y = is_off() ? x : process(x, letters);
   tell_probe(x, y, letters, caller);
   return y;
@@ -167,7 +165,7 @@ C10_NOINLINE at::Tensor Quantizer::process(
 at::Tensor Quantizer::process_canonical(
     const at::Tensor& x, int64_t head_axes) {
   const Config& cfg = state_.setting.cfg;
-  if (state_.mode != Mode::kFrozen && state_.calibrates()) {
+  if (observes()) {
     observe_input(x, head_axes);
   }
   const bool needs_mask = (cfg.keep_first > 0 || cfg.keep_last > 0) &&
@@ -193,6 +191,45 @@ at::Tensor Quantizer::apply(
       head_axes,
       state_.mode == Mode::kFrozen ? *state_.codec : *current_codec(),
       is_real);
+}
+
+bool Quantizer::observes() const {
+  return state_.mode != Mode::kFrozen && state_.calibrates();
+}
+
+void Quantizer::note_if_stray(const std::source_location& caller) const {
+  if (!probe_ && state_.mode != Mode::kCalibrating) {
+    StrayWatch::note(*this, caller);
+  }
+}
+
+const std::shared_ptr<const Codec>& Quantizer::storage_codec() const {
+  static const std::shared_ptr<const Codec> kNone;
+  return state_.mode == Mode::kFrozen ? state_.codec : kNone;
+}
+
+bool Quantizer::is_identity() const {
+  return (!state_.setting.enable || state_.mode == Mode::kCalibrating) &&
+         !state_.scheme().leaves_rotated;
+}
+
+bool Quantizer::listens() const {
+  return StrayWatch::any_active() || state_.mode == Mode::kTraining;
+}
+
+void Quantizer::note_cached(
+    const at::Tensor& x,
+    const CachedTokens& cached,
+    const std::source_location& caller) {
+  note_if_stray(caller);
+  if (observes()) {
+    observe(x, 1, cached.counts);
+  }
+  if (probe_) {
+    // The latest tokens will be rounded too, in a later step.
+    const at::Tensor y = storage_codec() ? state_.codec->round(x, 1) : x;
+    probe_->note({probe_index_, *this, x, y, 1, caller, {}, &cached});
+  }
 }
 
 void Quantizer::observe_input(const at::Tensor& x, int64_t head_axes) {
@@ -272,6 +309,7 @@ State Quantizer::state() const {
 void Quantizer::set_state(State state) {
   const std::lock_guard lock(mutex_);
   state_ = std::move(state);
+  ++generation_;
 }
 
 void Quantizer::to(torch::Device device, torch::Dtype, bool non_blocking) {

@@ -5,6 +5,7 @@
 #include <attnquant/tensor_quantizer.h>
 
 #include "base/libtorch.h"
+#include "model/cache_tally.h"
 #include "model/site.h"
 #include "quant/codec.h"
 #include "quant/observer.h"
@@ -14,6 +15,7 @@
 namespace attnquant::detail {
 
 class Probe;
+struct CachedTokens;
 
 enum class Mode {
   kOff,
@@ -104,6 +106,30 @@ class Quantizer final : public torch::nn::Module {
   at::Tensor apply(
       const at::Tensor& x, int64_t head_axes, const at::Tensor& is_real) const;
 
+  // For a KvCache, which does not call `forward`.
+
+  const Config& config() const {
+    return state_.setting.cfg;
+  }
+  /// Null unless it is enabled and frozen.
+  const std::shared_ptr<const Codec>& storage_codec() const;
+  /// Whether `apply` returns its input.
+  bool is_identity() const;
+  /// Changes with its state.
+  uint64_t generation() const {
+    return generation_;
+  }
+  /// Whether anything would come of `note_cached`.
+  bool listens() const;
+  /// Observes new tokens [batch, head, token, channel], and tells the probe.
+  void note_cached(
+      const at::Tensor& x,
+      const CachedTokens& cached,
+      const std::source_location& caller);
+  CacheTally& cache_tally() {
+    return cache_tally_;
+  }
+
   bool has_probe() const {
     return probe_ != nullptr;
   }
@@ -146,6 +172,8 @@ class Quantizer final : public torch::nn::Module {
       const std::source_location& caller);
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
+  bool observes() const;
+  void note_if_stray(const std::source_location& caller) const;
   void observe_input(const at::Tensor& x, int64_t head_axes);
   /// `counts` broadcasts against `x`, or is undefined.
   void observe(
@@ -161,6 +189,8 @@ class Quantizer final : public torch::nn::Module {
   /// Guards the observer, and while training the codec.
   mutable std::mutex mutex_;
   State state_;
+  uint64_t generation_ = 0;
+  CacheTally cache_tally_;
 };
 
 /// The name of a class, as its source spells it.

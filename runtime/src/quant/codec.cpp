@@ -55,60 +55,70 @@ at::Tensor tokens_of(
 /// One tensor on its way through the steps.
 class Codec::Pass {
  public:
-  /// `shape` has the sizes of the values, and outlives this.
-  Pass(const Codec& codec, const at::Tensor& shape, int64_t head_axes)
+  Pass(const Codec& codec, const at::Tensor& values, int64_t head_axes)
+      : Pass(
+            codec.on(values.device()),
+            values.sizes(),
+            values.scalar_type(),
+            head_axes) {}
+
+  /// `sizes` outlives this.
+  Pass(
+      const Codec& codec,
+      at::IntArrayRef sizes,
+      at::ScalarType type,
+      int64_t head_axes)
       : cfg_(codec.cfg_),
         scheme_(codec.scheme_),
         grid_(scheme_.grid),
         codec_(codec),
-        groups_(Groups::of_scales(cfg_, shape.sizes())),
+        groups_(Groups::of_scales(cfg_, sizes)),
         scales_(&codec.scales_),
         tensor_scale_(&codec.tensor_scale_),
         bias_(&codec.statistics_.bias),
-        working_type_(working_type(cfg_, shape.scalar_type())) {
+        type_(type),
+        working_type_(working_type(cfg_, type)) {
     if (scales_->from_grid.defined()) {
       groups_.check(scales_->from_grid, "range");
     }
     if (cfg_.rotate) {
-      rotation_groups_ = Groups::of_rotation(*cfg_.rotate, shape.sizes());
+      rotation_groups_ = Groups::of_rotation(*cfg_.rotate, sizes);
     }
     if (cfg_.bias) {
-      bias_groups_ = Groups::of_bias(*cfg_.bias, shape.sizes(), head_axes);
+      bias_groups_ = Groups::of_bias(*cfg_.bias, sizes, head_axes);
       if (bias_->defined()) {
         bias_groups_->check(*bias_, "bias");
       }
     }
   }
 
-  /// All the steps at once, if the back end can.
-  RowOutcome run_rows(
-      const at::Tensor* in,
-      const at::Tensor* out,
-      const Codes* codes = nullptr,
-      Packing packing = {},
-      int64_t first_token = 0) const {
-    const at::Tensor& values = in ? *in : *out;
+  /// Empty if a statistic spans rows.
+  std::optional<RowWork> as_rows(Packing packing) const {
     const bool is_static = scales_->from_grid.defined();
     if (!(is_static ? broadcasts(groups_) : groups_.are_rows()) ||
         (cfg_.bias && cfg_.bias->dynamic) ||
-        (!is_static && grid_.has_two_levels() && !tensor_scale_->defined()) ||
-        (in && cfg_.is_unsigned && !cfg_.qscheme)) {
-      return RowOutcome::kDeclined;
+        (!is_static && grid_.has_two_levels() && !tensor_scale_->defined())) {
+      return std::nullopt;
     }
-    return Backend::of(values).run_rows(
-        {grid_,
-         packing,
-         is_static ? 0 : groups_.extents.back(),
-         *scales_,
-         *tensor_scale_,
-         *bias_,
-         rotation_groups_ ? rotation_groups_->extents.back() : 0,
-         scheme_.rotates_back,
-         working_type_ != values.scalar_type(),
-         in,
-         out,
-         codes,
-         first_token});
+    return RowWork{
+        grid_,
+        packing,
+        is_static ? 0 : groups_.extents.back(),
+        *scales_,
+        *tensor_scale_,
+        *bias_,
+        rotation_groups_ ? rotation_groups_->extents.back() : 0,
+        scheme_.rotates_back,
+        working_type_ != type_};
+  }
+
+  /// All the steps at once, if the back end can.
+  RowOutcome run_rows(const RowOperands& operands, Packing packing = {}) const {
+    const std::optional<RowWork> work = as_rows(packing);
+    const bool checks_sign = operands.in && cfg_.is_unsigned && !cfg_.qscheme;
+    return work && !checks_sign
+               ? Backend::of(operands.values()).run_rows(*work, operands)
+               : RowOutcome::kDeclined;
   }
 
   /// The steps before rounding. `output` is from the back end.
@@ -195,14 +205,15 @@ class Codec::Pass {
   }
 
   /// The steps after rounding.
-  at::Tensor finish(at::ScalarType type) {
+  at::Tensor finish() {
     shift(+1);
     rotate_if(scheme_.rotates_back);
-    return type == working_type_ ? std::move(output_) : output_.to(type);
+    return type_ == working_type_ ? std::move(output_) : output_.to(type_);
   }
 
   /// Takes the scales that are stored with some codes, as tables.
-  void read_scales(const at::Tensor& scale, const at::Tensor& zero_point) {
+  void read_scales(
+      const at::Tensor& scale, const at::Tensor& zero_point, Packing packing) {
     own_scales_ = {
         .from_grid = scales_->from_grid, .zero_point = scales_->zero_point};
     if (scale.defined()) {
@@ -210,7 +221,11 @@ class Codec::Pass {
           grid_, scale.view(scale_type(grid_)).to(at::kFloat), *tensor_scale_);
     }
     if (zero_point.defined()) {
-      own_scales_.zero_point = zero_point.view(code_type(grid_)).to(at::kFloat);
+      own_scales_.zero_point = unpack(
+          at::atleast_1d(zero_point),
+          groups_.shape.back(),
+          grid_,
+          {packing.zero_point_bits});
     } else if (cfg_.qscheme && !own_scales_.zero_point.defined()) {
       own_scales_.zero_point =
           at::full_like(own_scales_.from_grid, grid_.middle);
@@ -268,6 +283,7 @@ class Codec::Pass {
   at::Tensor own_tensor_scale_;
   at::Tensor own_bias_;
   at::Tensor range_;
+  const at::ScalarType type_;
   const at::ScalarType working_type_;
   const Backend* backend_ = nullptr;
   const at::Tensor* value_ = nullptr;
@@ -359,12 +375,12 @@ at::Tensor Codec::round(
     int64_t head_axes,
     const at::Tensor& offered,
     at::Tensor* unclipped) const {
-  Pass pass(on(x.device()), x, head_axes);
+  Pass pass(*this, x, head_axes);
   const Backend& backend = Backend::of(x);
   at::Tensor output = backend.make_output(x, offered);
   // A single step is quicker where the values lie.
   if ((cfg_.rotate || cfg_.bias) && !unclipped &&
-      pass.run_rows(&x, &output) != RowOutcome::kDeclined) {
+      pass.run_rows({&x, &output}) != RowOutcome::kDeclined) {
     return output;
   }
   pass.begin(x, backend, std::move(output));
@@ -372,11 +388,11 @@ at::Tensor Codec::round(
     *unclipped = pass.unclipped();
   }
   pass.round();
-  return with_strides_of(x, pass.finish(x.scalar_type()));
+  return with_strides_of(x, pass.finish());
 }
 
 Codec::Prepared Codec::prepare(const at::Tensor& x, int64_t head_axes) const {
-  Pass pass(on(x.device()), x, head_axes);
+  Pass pass(*this, x, head_axes);
   const Backend& backend = Backend::of(x);
   pass.begin(x, backend, backend.make_output(x, {}));
   const Scales& scales = pass.measure();
@@ -400,8 +416,8 @@ at::Tensor Codec::encode(
     CodeLayout& layout,
     const Codes& codes,
     int64_t first_token) const {
-  Pass pass(on(x.device()), x, layout.head_axes);
-  if (pass.run_rows(&x, nullptr, &codes, layout.packing, first_token) ==
+  Pass pass(*this, x, layout.head_axes);
+  if (pass.run_rows({&x, nullptr, &codes, first_token}, layout.packing) ==
       RowOutcome::kDone) {
     return {};
   }
@@ -416,7 +432,10 @@ at::Tensor Codec::encode(
     const Scales& scales = pass.measure();
     write(codes.scale, scales.stored.to(scale_type(grid())));
     if (codes.zero_point.defined()) {
-      write(codes.zero_point, scales.zero_point.to(code_type(grid())));
+      write(
+          codes.zero_point,
+          pack(scales.zero_point, grid(), {layout.packing.zero_point_bits})
+              .narrow(-1, 0, codes.zero_point.size(-1)));
     }
     if (cfg_.qscheme) {
       is_nan |= Groups::of_scales(cfg_, x.sizes())
@@ -432,10 +451,11 @@ void Codec::decode(
     const CodeLayout& layout,
     const at::Tensor& out,
     int64_t first_token) const {
-  Pass pass(on(out.device()), out, layout.head_axes);
+  Pass pass(*this, out, layout.head_axes);
   pass.use_tensor_scale(layout.tensor_scale);
   const auto try_rows = [&] {
-    return pass.run_rows(nullptr, &out, &codes, layout.packing, first_token) !=
+    return pass.run_rows(
+               {nullptr, &out, &codes, first_token}, layout.packing) !=
            RowOutcome::kDeclined;
   };
   if (scheme_.has_dynamic_scales && try_rows()) {
@@ -443,7 +463,8 @@ void Codec::decode(
   }
   pass.read_scales(
       tokens_of(codes.scale, first_token, out),
-      tokens_of(codes.zero_point, first_token, out));
+      tokens_of(codes.zero_point, first_token, out),
+      layout.packing);
   if (try_rows()) {
     return;
   }
@@ -452,7 +473,14 @@ void Codec::decode(
       out.size(-1),
       grid(),
       layout.packing));
-  out.copy_(pass.finish(out.scalar_type()));
+  out.copy_(pass.finish());
+}
+
+std::optional<RowWork> Codec::as_rows(
+    at::IntArrayRef sizes,
+    at::ScalarType type,
+    const CodeLayout& layout) const {
+  return Pass(*this, sizes, type, layout.head_axes).as_rows(layout.packing);
 }
 
 at::Tensor hadamard(const at::Tensor& x, const Rotation& rotation) {

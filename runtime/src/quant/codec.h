@@ -91,6 +91,12 @@ class Codec {
       const at::Tensor& out,
       int64_t first_token = 0) const;
 
+  /// For a back end that reads codes itself. Empty if a statistic spans rows.
+  std::optional<RowWork> as_rows(
+      at::IntArrayRef sizes,
+      at::ScalarType type,
+      const CodeLayout& layout) const;
+
  private:
   class Pass;
 

@@ -50,6 +50,11 @@ struct Grid {
   constexpr float two_level_divisor() const {
     return hi * kE4M3.max;
   }
+  /// Whether rounding leaves NaN as it is, but no code stands for it.
+  constexpr bool loses_nan() const {
+    return !format.has_nan && rounding != Rounding::kFloatByDivision &&
+           rounding != Rounding::kAffine;
+  }
   /// Integers are divided by `from`, while MX stores a factor.
   constexpr bool stores_inverse() const {
     return scale_format == ScaleFormat::kE8M0 && rounding == Rounding::kInteger;
@@ -65,6 +70,8 @@ inline constexpr float kTinyBlockScale = 1e-5f;
 /// Integers are in two's complement, unless no point is negative.
 struct Packing {
   int bits = 8;
+  /// A row's zero points make a stream of their own, in as few bytes as it can.
+  int zero_point_bits = 8;
 
   /// The fewest codes that fill whole bytes.
   constexpr int64_t unit() const {
@@ -76,6 +83,9 @@ struct Packing {
   }
   constexpr int64_t row_bytes(int64_t channels) const {
     return padded(channels) * bits / 8;
+  }
+  constexpr int64_t zero_point_bytes(int64_t blocks) const {
+    return (blocks * zero_point_bits + 7) / 8;
   }
 };
 

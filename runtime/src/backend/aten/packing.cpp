@@ -67,8 +67,12 @@ at::Tensor unpack(
     int64_t channels,
     const Grid& grid,
     Packing packing) {
+  at::Tensor stream = bytes.view(at::kByte);
+  if (const int64_t missing = packing.row_bytes(channels) - stream.size(-1)) {
+    stream = at::constant_pad_nd(stream, {0, missing});
+  }
   const at::Tensor codes =
-      regroup(bytes.view(at::kByte), packing.row_bytes(1), 8, packing.bits)
+      regroup(stream, packing.row_bytes(1), 8, packing.bits)
           .narrow(-1, 0, channels);
   if (grid.format.is_float()) {
     return float_points(codes, grid.format);

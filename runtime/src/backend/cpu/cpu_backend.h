@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cpu/kernels/kernels.h"
 
 namespace attnquant::detail {
 
@@ -39,10 +40,31 @@ class CpuBackend final : public Backend {
       const Grid& grid,
       const at::Tensor& tensor_scale,
       const at::Tensor& out) const override;
-  RowOutcome run_rows(const RowWork& work) const override;
+  void keep_exact(
+      const ExactTable& table,
+      const at::Tensor& x,
+      const at::Tensor& is_real,
+      int64_t position) const override;
+  RowOutcome run_rows(
+      const RowWork& work, const RowOperands& tensors) const override;
+  at::Tensor attend(
+      const AttentionWork& work,
+      const Cached& keys,
+      const Cached& values) const override;
 };
 
 /// Of a float32 on the CPU. 0 if it is undefined.
 float value_of(const at::Tensor& scalar);
+
+/// In bytes, for a tensor that broadcasts against one of `rank`.
+inline int64_t broadcast_stride(
+    const at::Tensor& t, int64_t axis, int64_t rank) {
+  const int64_t own = axis - rank + t.dim();
+  return own < 0 || t.sizes()[own] == 1 ? 0
+                                        : t.strides()[own] * t.element_size();
+}
+
+kernels::RowFormat row_format(
+    const RowWork& work, at::ScalarType dtype, int64_t channels);
 
 } // namespace attnquant::detail

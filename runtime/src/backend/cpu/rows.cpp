@@ -10,13 +10,6 @@ namespace {
 using kernels::Rows;
 using kernels::Strided;
 
-/// In bytes, for a tensor that broadcasts against one of `rank`.
-int64_t stride_of(const at::Tensor& t, int64_t axis, int64_t rank) {
-  const int64_t own = axis - rank + t.dim();
-  return own < 0 || t.sizes()[own] == 1 ? 0
-                                        : t.strides()[own] * t.element_size();
-}
-
 bool has_adjacent_channels(const at::Tensor& t) {
   return !t.defined() || t.dim() == 0 || t.sizes().back() == 1 ||
          t.strides().back() == 1;
@@ -64,9 +57,9 @@ Rows locate(
     Strided& strided = rows.*slot;
     strided.data =
         static_cast<char*>(const_cast<void*>(tensor->const_data_ptr()));
-    strided.column_stride = stride_of(*tensor, rank - 1, rank);
+    strided.column_stride = broadcast_stride(*tensor, rank - 1, rank);
     for (int64_t i = 0; i < rank - 1; ++i) {
-      const int64_t stride = stride_of(*tensor, i, rank);
+      const int64_t stride = broadcast_stride(*tensor, i, rank);
       strided.data +=
           stride * (position[i] + (i == rank - 2 ? first_token : 0));
       strided.row_stride = i == axis ? stride : strided.row_stride;
@@ -77,8 +70,23 @@ Rows locate(
 
 } // namespace
 
-RowOutcome CpuBackend::run_rows(const RowWork& work) const {
-  const at::Tensor& values = work.in ? *work.in : *work.out;
+kernels::RowFormat row_format(
+    const RowWork& work, at::ScalarType dtype, int64_t channels) {
+  return {
+      work.grid,
+      work.packing,
+      kernel_dtype(dtype),
+      channels,
+      work.block,
+      work.rotation,
+      work.rotates_back,
+      !work.is_widened && dtype != at::kFloat,
+      value_of(work.tensor_scale)};
+}
+
+RowOutcome CpuBackend::run_rows(
+    const RowWork& work, const RowOperands& tensors) const {
+  const at::Tensor& values = tensors.values();
   const at::IntArrayRef sizes = values.sizes();
   if (sizes.size() < 2 || sizes.back() > kernels::kMaxChannels) {
     return RowOutcome::kDeclined;
@@ -94,11 +102,11 @@ RowOutcome CpuBackend::run_rows(const RowWork& work) const {
                    has_adjacent_channels(*t));
         }
       };
-  add(work.in, &Rows::in);
-  add(work.out, &Rows::out);
+  add(tensors.in, &Rows::in);
+  add(tensors.out, &Rows::out);
   add(&work.bias, &Rows::bias);
-  if (work.codes) {
-    add(&work.codes->bytes, &Rows::codes, work.first_token);
+  if (tensors.codes) {
+    add(&tensors.codes->bytes, &Rows::codes, tensors.first_token);
   }
   if (work.block == 0) {
     const Scales& scales = work.scales;
@@ -110,24 +118,16 @@ RowOutcome CpuBackend::run_rows(const RowWork& work) const {
       fits &= !table->defined() || scales.from_grid.numel() == 1 ||
               table->strides() == scales.from_grid.strides();
     }
-  } else if (work.codes) {
-    add(&work.codes->scale, &Rows::scales, work.first_token);
-    add(&work.codes->zero_point, &Rows::zero_points, work.first_token);
+  } else if (tensors.codes) {
+    add(&tensors.codes->scale, &Rows::scales, tensors.first_token);
+    add(&tensors.codes->zero_point, &Rows::zero_points, tensors.first_token);
   }
   if (!fits) {
     return RowOutcome::kDeclined;
   }
 
-  const kernels::RowFormat format{
-      work.grid,
-      work.packing,
-      kernel_dtype(values.scalar_type()),
-      sizes.back(),
-      work.block,
-      work.rotation,
-      work.rotates_back,
-      !work.is_widened && values.scalar_type() != at::kFloat,
-      value_of(work.tensor_scale)};
+  const kernels::RowFormat format =
+      row_format(work, values.scalar_type(), sizes.back());
   const int64_t axis = row_axis(values);
   const int64_t total = values.numel() / sizes.back();
   const int64_t tasks = tasks_for(values.numel());

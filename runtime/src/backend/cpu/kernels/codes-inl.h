@@ -220,6 +220,31 @@ HWY_INLINE void integer_points(
   }
 }
 
+/// Those of a row must be written in order.
+HWY_INLINE void write_zero_point(
+    const Strided& plane, int bits, int64_t row, int64_t block, int value) {
+  const int64_t byte = block * bits / 8;
+  const int shift = static_cast<int>(block * bits % 8);
+  const int field = (value & ((1 << bits) - 1)) << shift;
+  uint8_t& first = *plane.at<uint8_t>(row, byte);
+  first = static_cast<uint8_t>(shift == 0 ? field : first | field);
+  if (shift + bits > 8) {
+    *plane.at<uint8_t>(row, byte + 1) = static_cast<uint8_t>(field >> 8);
+  }
+}
+
+HWY_INLINE float read_zero_point(
+    const Strided& plane, const RowFormat& format, int64_t row, int64_t block) {
+  const int bits = format.packing.zero_point_bits;
+  const int64_t byte = block * bits / 8;
+  const int shift = static_cast<int>(block * bits % 8);
+  const int next = shift + bits > 8 ? *plane.at<uint8_t>(row, byte + 1) : 0;
+  const int field =
+      (*plane.at<uint8_t>(row, byte) | next << 8) >> shift & ((1 << bits) - 1);
+  const int sign = format.grid.lo < 0 ? 1 << (bits - 1) : 0;
+  return static_cast<float>((field ^ sign) - sign);
+}
+
 /// The bits that store a scale.
 HWY_INLINE Ints scale_code(ScaleFormat format, Floats stored) {
   switch (format) {

@@ -243,10 +243,12 @@ class RowCodec {
           std::isfinite(scales.stored[i] + scales.zero_point[i]);
       all_numbers_ &= is_number;
       if (rows_->zero_points.data) {
-        *rows_->zero_points.at<uint8_t>(row, block) =
-            is_number
-                ? static_cast<uint8_t>(static_cast<int>(scales.zero_point[i]))
-                : 0;
+        write_zero_point(
+            rows_->zero_points,
+            format_.packing.zero_point_bits,
+            row,
+            block,
+            is_number ? static_cast<int>(scales.zero_point[i]) : 0);
       }
     });
   }
@@ -267,9 +269,8 @@ class RowCodec {
     read_scales(grid_, format_.tensor_scale, stored, groups, scales.from_grid);
     if (const Strided zeros = rows_->zero_points; zeros.data) {
       place.visit(groups, [&](int64_t i, int64_t row, int64_t block) {
-        stored[i] = *zeros.at<uint8_t>(row, block);
+        scales.zero_point[i] = read_zero_point(zeros, format_, row, block);
       });
-      integer_points(grid_.lo < 0, stored, groups, scales.zero_point);
     } else if (grid_.rounding == Rounding::kAffine) {
       std::fill_n(scales.zero_point, groups, grid_.middle);
     }

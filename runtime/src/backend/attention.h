@@ -1,0 +1,49 @@
+// A cache, as a back end sees it.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace attnquant::detail {
+
+/// The floats of a cache's exact tokens. Each sequence has slots for its first
+/// real tokens, in order, and then a ring of slots for its latest ones.
+struct ExactTable {
+  /// [batch, head, slot, channel]
+  at::Tensor values;
+  /// [batch, slot]. -1 marks an empty slot.
+  at::Tensor positions;
+  int64_t first_slots = 0;
+};
+
+/// Some tokens of a page, whose tensors are [batch, head, token, entry].
+struct PageRun {
+  const Codes* page;
+  int64_t offset;
+  int64_t tokens;
+};
+
+/// The keys or the values.
+struct Cached {
+  at::ScalarType dtype;
+  int64_t channels;
+  c10::SmallVector<PageRun, 4> runs;
+  /// Empty if the pages hold floats.
+  std::optional<RowWork> codec;
+  /// May be null.
+  const ExactTable* exact;
+  /// That of the first token.
+  int64_t first_position;
+};
+
+struct AttentionWork {
+  /// [batch, head, token, channel]. The cache's batch may be 1.
+  const at::Tensor& query;
+  /// Undefined, or expanded to [batch, head, token, cached token].
+  const at::Tensor& mask;
+  double scale;
+  bool is_causal;
+  int64_t cached_heads;
+  int64_t cached_tokens;
+};
+
+} // namespace attnquant::detail

@@ -1,0 +1,319 @@
+// Walks a cached head, and brings each tile into a form that the products read.
+//
+// Highway includes this file once for each target.
+#if defined(ATTNQUANT_READER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ATTNQUANT_READER_INL_H
+#undef ATTNQUANT_READER_INL_H
+#else
+#define ATTNQUANT_READER_INL_H
+#endif
+
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/codes-inl.h"
+#include "backend/cpu/kernels/products-inl.h"
+
+#include <cmath>
+#include <memory_resource>
+
+HWY_BEFORE_NAMESPACE();
+namespace attnquant::detail::kernels::HWY_NAMESPACE::wide {
+
+using Arena = std::pmr::monotonic_buffer_resource;
+
+/// Aligned, and all zeros.
+template <typename T>
+T* take(Arena& arena, int64_t count) {
+  const size_t bytes = round_up(count * sizeof(T), HWY_ALIGNMENT);
+  return static_cast<T*>(
+      std::memset(arena.allocate(bytes + 1, HWY_ALIGNMENT), 0, bytes));
+}
+
+/// A value is (number * unit + centre - zero point) * step + bias, where the
+/// number is what the products read: an int8, or a float.
+///
+/// Each block of channels is a slice. Queries and sums give every slice `width`
+/// entries, of which those past its channels mean nothing.
+class Reader {
+ public:
+  Reader(const Head& head, int64_t first_token, Arena& arena)
+      : head(head),
+        channels(head.format.channels),
+        block(head.format.block > 0 ? head.format.block : channels),
+        slices((channels + block - 1) / block),
+        width(round_up(block, kChannels)),
+        grid_(head.format.grid),
+        run_(head.runs.data()),
+        offset_(first_token),
+        exact_(
+            std::ranges::lower_bound(
+                head.exact, first_token, {}, &ExactRow::token)),
+        unpacker_(
+            head.format.packing.bits,
+            grid_.lo < 0 && !grid_.format.is_float()) {
+    choose_products();
+    const int64_t padded = head.format.packing.padded(channels);
+    stride_ = padded * products.element_bytes;
+    row_bytes_ =
+        head.has_codes ? head.format.packing.row_bytes(channels) : stride_;
+    ahead_stride_ =
+        2 * row_bytes_ / (round_up(channels, kChannels) / kChannels);
+    staged_ = static_cast<char*>(
+        arena.allocate(tile() * stride_ + kSlack, HWY_ALIGNMENT));
+    if (head.has_codes && !is_integer) {
+      bytes_ = static_cast<uint8_t*>(
+          arena.allocate(tile() * padded + kSlack, HWY_ALIGNMENT));
+    }
+    if (head.format.block > 0) {
+      steps = take<float>(arena, slices * kMaxTile + kCodeSlack);
+      if (head.runs.front().zero_points.data || grid_.middle != centre) {
+        offsets = take<float>(arena, slices * kMaxTile + kCodeSlack);
+      }
+    }
+    exact_values_ = take<float>(
+        arena,
+        std::min<int64_t>(std::ssize(head.exact), kMaxTile) *
+            round_up(channels, kWidth));
+  }
+
+  /// As many tokens as leave room in the first-level cache.
+  int64_t tile() const {
+    constexpr int64_t kBytes = 8192;
+    return std::clamp(
+        kBytes / stride_ / kChannels * kChannels, kChannels, kMaxTile);
+  }
+
+  /// How many tokens the next tile can have.
+  int64_t adjacent() {
+    for (; offset_ >= run_->tokens; ++run_) {
+      offset_ -= run_->tokens;
+    }
+    return run_->tokens - offset_;
+  }
+
+  HWY_NOINLINE void load(int64_t first_token, int64_t tokens) {
+    tokens_ = tokens;
+    load_rows(run_->rows + offset_ * row_bytes_);
+    if (steps) {
+      load_scales();
+    }
+    load_exact(first_token + tokens);
+    offset_ += tokens;
+    const bool is_last = offset_ == run_->tokens && run_ != &head.runs.back();
+    ahead_ = is_last ? run_[1].rows : run_->rows + offset_ * row_bytes_;
+    for (int64_t b = 0; steps && b < slices; ++b) {
+      const Strided& scales = run_[is_last].scales;
+      for (int64_t i = 0; i < tile() * scales.row_stride;
+           i += HWY_ALIGNMENT / 2) {
+        hwy::Prefetch(scales.at<char>(is_last ? 0 : offset_, b) + i);
+      }
+    }
+  }
+
+  Slice slice(int64_t b) const {
+    const int64_t first = b * block;
+    return {
+        rows_ + first * products.element_bytes,
+        stride_,
+        tokens_,
+        round_up(std::min(block, channels - first), kChannels) / kChannels,
+        ahead_ + first / kChannels * (tokens_ / 2) * ahead_stride_,
+        ahead_stride_};
+  }
+
+  /// The exact rows among the tile's tokens.
+  std::span<const ExactRow> exact_rows() const {
+    return {exact_ - exact_count_, exact_};
+  }
+  const float* exact_values(int64_t index) const {
+    return exact_values_ + index * round_up(channels, kWidth);
+  }
+
+  /// For each channel, value = number * factor + shift, before dynamic scales.
+  HWY_NOINLINE void static_map(float* factors, float* shifts) const {
+    const auto entry = [](const Strided& table, int64_t c, float otherwise) {
+      return table.data ? *table.at<float>(0, c) : otherwise;
+    };
+    const bool varies = head.from_grid.column_stride != 0;
+    for (int64_t c = 0; c < (varies ? channels : 1); ++c) {
+      const float step = as_step(entry(head.from_grid, c, 1));
+      factors[c] = step * unit_;
+      shifts[c] = head.from_grid.data
+                      ? (centre - entry(head.zero_point, c, 0)) * step
+                      : 0;
+    }
+    if (!varies) {
+      std::fill_n(factors, channels, factors[0]);
+      std::fill_n(shifts, channels, shifts[0]);
+    }
+    for (int64_t c = 0; head.bias.data && c < channels; ++c) {
+      shifts[c] += *head.bias.at<float>(0, c);
+    }
+  }
+
+  /// The largest magnitude of a number.
+  float reach() const {
+    return std::max(grid_.hi - centre, centre - grid_.lo) / unit_;
+  }
+  float unit() const {
+    return unit_;
+  }
+
+  const Head& head;
+  const int64_t channels;
+  const int64_t block;
+  const int64_t slices;
+  const int64_t width;
+  Products products = {};
+  bool is_integer = false;
+  float centre = 0;
+  /// Dynamic ones, as [slice, kMaxTile]: the step, and the step times
+  /// (centre - zero point). Null if there are none.
+  float* steps = nullptr;
+  float* offsets = nullptr;
+
+ private:
+  /// Holds what unpacking writes, and the products read, past the last row.
+  static constexpr int64_t kSlack = 2 * kCodeSlack + kChannels * sizeof(float);
+
+  void choose_products() {
+    const NumberFormat& format = grid_.format;
+    is_integer = head.has_codes && (!format.is_float() || format.bits() == 4);
+    if (is_integer) {
+      products = Products::of<IntegerRows>();
+      centre = grid_.lo >= 0 && head.format.packing.bits == 8 ? 128 : 0;
+      if (format.is_float()) {
+        use_whole_numbers(format);
+      }
+    } else if (head.has_codes || head.format.dtype == Dtype::kFloat16) {
+      products = Products::of<FloatRows<hwy::float16_t>>();
+      unit_ = head.has_codes ? half_factor(format) : 1;
+    } else {
+      products = head.format.dtype == Dtype::kFloat32
+                     ? Products::of<FloatRows<float>>()
+                     : Products::of<FloatRows<hwy::bfloat16_t>>();
+    }
+  }
+
+  /// The points of a float of four bits are small multiples of the least one.
+  void use_whole_numbers(const NumberFormat& format) {
+    const int m = format.mantissa_bits;
+    unit_ = format.min_normal() / static_cast<float>(1 << m);
+    for (int code = 0; code < 8; ++code) {
+      const int exponent = code >> m;
+      const int number =
+          exponent == 0 ? code : ((1 << m) + code % (1 << m)) << (exponent - 1);
+      unpacker_.nibbles[code] = static_cast<uint8_t>(number);
+      unpacker_.nibbles[code + 8] = static_cast<uint8_t>(-number);
+    }
+  }
+
+  float as_step(float from_grid) const {
+    return grid_.rounding == Rounding::kInteger ? 1 / from_grid : from_grid;
+  }
+
+  void load_rows(const char* stored) {
+    const int bits = head.format.packing.bits;
+    const bool is_plain =
+        !head.has_codes || (is_integer && bits == 8 && centre == 0);
+    if (is_plain && tokens_ % 4 == 0 && channels % kChannels == 0 &&
+        block % kChannels == 0) {
+      rows_ = stored;
+      return;
+    }
+    rows_ = staged_;
+    const auto* codes = reinterpret_cast<const uint8_t*>(stored);
+    auto* out = reinterpret_cast<uint8_t*>(staged_);
+    const int64_t count = tokens_ * stride_ / products.element_bytes;
+    if (is_plain) {
+      std::memcpy(out, stored, tokens_ * stride_);
+    } else if (centre != 0) {
+      std::transform(
+          codes, codes + count, out, [](uint8_t code) { return code ^ 0x80; });
+    } else if (is_integer) {
+      unpacker_.run(codes, count, out);
+    } else {
+      if (bits < 8 || count % kChannels != 0) {
+        unpacker_.run(codes, count, bytes_);
+        codes = bytes_;
+      }
+      codes_to_halves<false>(
+          grid_.format, codes, count, reinterpret_cast<uint16_t*>(out));
+    }
+    // Past the rows, a float must not be NaN.
+    std::memset(
+        out + tokens_ * stride_,
+        0,
+        (round_up(tokens_, 4) - tokens_) * stride_ + kChannels * sizeof(float));
+  }
+
+  void load_scales() {
+    const int64_t padded = round_up(tokens_, kChannels);
+    HWY_ALIGN uint8_t whole_vectors[kMaxTile * sizeof(float)];
+    for (int64_t b = 0; b < slices; ++b) {
+      const uint8_t* stored = run_->scales.at<uint8_t>(offset_, b);
+      if (tokens_ != padded) {
+        std::memcpy(whole_vectors, stored, tokens_ * run_->scales.row_stride);
+        stored = whole_vectors;
+      }
+      float* step = steps + b * kMaxTile;
+      read_scales(grid_, head.format.tensor_scale, stored, tokens_, step);
+      for (int64_t i = 0; grid_.rounding == Rounding::kInteger && i < padded;
+           i += kWidth) {
+        hn::Store(hn::Div(all(1), hn::Load(kWide, step + i)), kWide, step + i);
+      }
+      std::fill(step + tokens_, step + padded, 0.0f);
+      if (!offsets) {
+        continue;
+      }
+      float* offset = offsets + b * kMaxTile;
+      const Strided zero_points = run_->zero_points;
+      for (int64_t t = 0; t < tokens_; ++t) {
+        offset[t] =
+            zero_points.data
+                ? read_zero_point(zero_points, head.format, offset_ + t, b)
+                : grid_.middle;
+      }
+      for (int64_t i = 0; i < padded; i += kWidth) {
+        const Vector distance =
+            hn::Sub(all(centre), hn::Load(kWide, offset + i));
+        hn::Store(
+            hn::Mul(distance, hn::Load(kWide, step + i)), kWide, offset + i);
+      }
+    }
+  }
+
+  void load_exact(int64_t end_token) {
+    for (exact_count_ = 0;
+         exact_ != head.exact.end() && exact_->token < end_token;
+         ++exact_) {
+      float* to = exact_values_ + exact_count_++ * round_up(channels, kWidth);
+      with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
+        widen_row<Storage>(exact_->values, channels, to);
+      });
+    }
+  }
+
+  const Grid& grid_;
+  const Run* run_;
+  /// Of the next tile, within the run.
+  int64_t offset_;
+  std::span<const ExactRow>::iterator exact_;
+  int64_t exact_count_ = 0;
+  float* exact_values_ = nullptr;
+  Unpacker unpacker_;
+  float unit_ = 1;
+  /// Of a row as it is stored, and as the products read it.
+  int64_t row_bytes_ = 0;
+  int64_t stride_ = 0;
+  char* staged_ = nullptr;
+  uint8_t* bytes_ = nullptr;
+  const char* rows_ = nullptr;
+  int64_t tokens_ = 0;
+  const char* ahead_ = nullptr;
+  int64_t ahead_stride_ = 0;
+};
+
+} // namespace attnquant::detail::kernels::HWY_NAMESPACE::wide
+HWY_AFTER_NAMESPACE();
+
+#endif
