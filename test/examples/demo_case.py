@@ -22,7 +22,7 @@ def read_scores(path):
 
 
 class DemoCase(unittest.TestCase):
-    script = None  # Below docs/examples.
+    script = None  # Absolute, or below docs/examples.
 
     @classmethod
     def setUpClass(cls):

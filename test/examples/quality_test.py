@@ -15,7 +15,8 @@ from demo_case import BUILD_DIR, EXAMPLES, DemoCase, read_json
 from reference import log_softmax
 from tokenizers import Tokenizer
 
-sys.path.insert(0, str(EXAMPLES))
+BENCH = Path(__file__).resolve().parents[1] / "bench"
+sys.path[:0] = [str(BENCH), str(EXAMPLES)]
 
 from gpt2.random_model import write_random_model  # noqa: E402
 from quality.markdown import Score, targets_table  # noqa: E402
@@ -75,7 +76,7 @@ def table_lines(page):
 
 
 class QualityTest(DemoCase):
-    script = "quality/bench.py"
+    script = BENCH / "quality" / "bench.py"
 
     @classmethod
     def setUpClass(cls):

@@ -18,5 +18,5 @@ endforeach()
 # Compiles this program from a rewritten copy of model.h and model.cpp, and links the runtime.
 attnquant_rewrite(gpt2-quantized)
 
-include(../quality/quality.cmake)
+include(../../../test/bench/quality/quality.cmake)
 add_quality_program(gpt2-quality gpt2-support subject.cpp model.cpp)

@@ -1,4 +1,4 @@
-// GPT-2, as ../quality measures it.
+// GPT-2, as test/bench/quality measures it.
 
 #include "quality/subject.h"
 

@@ -45,7 +45,7 @@ foreach(placement cache product)
   target_link_options(llama-${placement}-timing PRIVATE LINKER:--wrap=${quantizer_call})
 endforeach()
 
-include(../quality/quality.cmake)
+include(../../../test/bench/quality/quality.cmake)
 add_quality_program(llama-quality llama-support subject.cpp model.cpp)
 target_include_directories(llama-quality PRIVATE . floats)
 # The quantizers at the product then see the heads that the cache holds, and no copies.

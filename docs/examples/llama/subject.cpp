@@ -1,4 +1,4 @@
-// Llama, as ../quality measures it.
+// Llama, as test/bench/quality measures it.
 
 #include "quality/subject.h"
 

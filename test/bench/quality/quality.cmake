@@ -4,8 +4,10 @@ function(add_quality_program name support)
   set(quality ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   add_library(${name}-main STATIC EXCLUDE_FROM_ALL
     ${quality}/decoding.cpp ${quality}/main.cpp ${quality}/predictions.cpp ${quality}/search.cpp)
+  target_include_directories(${name}-main PUBLIC ${quality}/..)
   target_link_libraries(${name}-main PUBLIC ${support} attnquant::runtime)
   target_precompile_headers(${name}-main REUSE_FROM ${support})
+  set_target_properties(${name}-main PROPERTIES UNITY_BUILD ON)
 
   add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PRIVATE ${name}-main)
