@@ -1,5 +1,5 @@
 // Any text gives a recipe or a c10::Error, and a state file can hold each
-// configuration that it gives. A recipe that was written reads back.
+// configuration that it gives. What is written reads back equal.
 #include <attnquant/recipe.h>
 
 #include "recipe/config_io.h"
@@ -7,7 +7,11 @@
 
 #include <c10/util/Exception.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <set>
+#include <span>
+#include <tuple>
 
 namespace {
 
@@ -17,13 +21,56 @@ struct IgnoreWarnings : c10::WarningHandler {
   void process(const c10::Warning&) override {}
 };
 
-void check_round_trip(const Config& cfg) {
-  const std::string json = detail::to_json(cfg);
-  const Config again =
-      detail::read_config(detail::parse_json(json, "", 1 << 20));
-  if (detail::to_json(again) != json) {
+void require(bool condition) {
+  if (!condition) {
     std::abort();
   }
+}
+
+/// A file can name an axis of the bias twice, as 1 and +1. It is written once.
+std::optional<Config> without_repeats(std::optional<Config> cfg) {
+  if (cfg && cfg->bias) {
+    std::set<int64_t> seen;
+    std::erase_if(cfg->bias->axes, [&](int64_t axis) {
+      return !seen.insert(axis).second;
+    });
+  }
+  return cfg;
+}
+
+/// All but its origin.
+auto meaning(const Rule& rule) {
+  return std::tuple(
+      rule.quantizer_name,
+      rule.regex,
+      rule.op,
+      rule.parent_class,
+      without_repeats(rule.cfg),
+      rule.enable,
+      rule.priority,
+      rule.note,
+      rule.preset,
+      rule.shared_scale,
+      rule.optional);
+}
+
+void check_round_trip(const Config& cfg) {
+  const std::string json = detail::to_json(cfg);
+  require(
+      detail::read_config(detail::parse_json(json, "", 1 << 20)) ==
+      without_repeats(cfg));
+}
+
+void check_round_trip(const Recipe& recipe) {
+  const Recipe again = Recipe::parse(recipe.to_yaml());
+  require(again.to_yaml() == recipe.to_yaml());
+  std::span rules(again.rules());
+  // The default is written as the first rule.
+  if (recipe.default_config()) {
+    require(rules.front().cfg == without_repeats(recipe.default_config()));
+    rules = rules.subspan(1);
+  }
+  require(std::ranges::equal(rules, recipe.rules(), {}, meaning, meaning));
 }
 
 } // namespace
@@ -44,9 +91,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return 0;
   }
   check_round_trip(settings[0].cfg);
-  if (recipe.callbacks().empty() &&
-      Recipe::parse(recipe.to_yaml()).to_yaml() != recipe.to_yaml()) {
-    std::abort();
+  for (const Rule& rule : recipe.rules()) {
+    if (rule.cfg) {
+      check_round_trip(*rule.cfg);
+    }
+  }
+  if (recipe.callbacks().empty()) {
+    check_round_trip(recipe);
   }
   return 0;
 }
