@@ -53,8 +53,8 @@ if(NOT LLVM_ENABLE_RTTI)
 endif()
 target_link_libraries(attnquant-lib PUBLIC clang-cpp LLVM fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 set_property(TARGET attnquant-lib PROPERTY LLVM_LIBRARY_DIR "${LLVM_LIBRARY_DIR}")
-set_source_files_properties(Parse/Invocation.cpp PROPERTIES
-  COMPILE_DEFINITIONS "ATTNQUANT_LLVM_LIBRARY_DIR=\"${LLVM_LIBRARY_DIR}\"")
+target_compile_definitions(attnquant-lib PRIVATE
+  "ATTNQUANT_LLVM_LIBRARY_DIR=\"${LLVM_LIBRARY_DIR}\"")
 
 target_precompile_headers(attnquant-lib PRIVATE
   <clang/AST/ASTContext.h>

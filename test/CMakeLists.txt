@@ -1,10 +1,19 @@
 # Everything that ctest needs and a plain build does not.
 add_custom_target(attnquant-test-programs)
 
+function(attnquant_test_program name)
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  add_dependencies(attnquant-test-programs ${name})
+endfunction()
+
+include(Sanitizers.cmake)
+
 if(ATTNQUANT_BUILD_RUNTIME)
   add_subdirectory(runtime)
 endif()
 if(ATTNQUANT_BUILD_TOOL)
+  add_subdirectory(lint)
   add_subdirectory(lit)
   add_subdirectory(unit)
   add_subdirectory(integration)

@@ -11,7 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parent.parent
 BUILD = Path(os.environ.get("ATTNQUANT_BUILD_DIR", CHECKOUT / "build"))
-TOOL = BUILD / "bin" / "attnquant"
+TOOL = Path(os.environ.get("ATTNQUANT_TOOL", BUILD / "bin" / "attnquant"))
 TORCH = HERE / "stand-in"
 RUNTIME = HERE / "stand-in-runtime"
 FLAGS = ["-std=c++20", f"-I{TORCH}", f"-I{RUNTIME}"]

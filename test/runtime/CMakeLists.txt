@@ -1,40 +1,35 @@
 find_package(GTest REQUIRED)
 find_package(Python3 COMPONENTS Interpreter)
 
-function(attnquant_runtime_test name)
-  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
-  target_compile_options(${name} PRIVATE -O0)
-  add_dependencies(attnquant-test-programs ${name})
-endfunction()
-
-attnquant_runtime_test(attnquant-runtime-test
-  calibration_test.cpp
-  codes_test.cpp
-  compare_test.cpp
-  files_test.cpp
-  formats_test.cpp
-  four_bits_test.cpp
-  golden_test.cpp
-  layer_reference_test.cpp
-  layers_test.cpp
-  module_test.cpp
-  recipe_test.cpp
-  search_test.cpp
-  stored_test.cpp
-  support.cpp)
-target_precompile_headers(attnquant-runtime-test PRIVATE support.h)
-target_compile_definitions(attnquant-runtime-test PRIVATE
+# An object library, because the sanitized runtime runs the same tests.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(attnquant-runtime-cases OBJECT EXCLUDE_FROM_ALL ${sources})
+target_compile_options(attnquant-runtime-cases PRIVATE -O0)
+# Nothing of the project's own: clang-tidy does not look into a precompiled header.
+target_precompile_headers(attnquant-runtime-cases PRIVATE
+  <gtest/gtest.h> <nlohmann/json.hpp> <torch/torch.h>)
+target_compile_definitions(attnquant-runtime-cases PRIVATE
   ATTNQUANT_GOLDEN_FILE="${CMAKE_CURRENT_SOURCE_DIR}/golden.json"
   ATTNQUANT_LAYER_REFERENCE_FILE="${CMAKE_CURRENT_SOURCE_DIR}/layer_reference.json"
   ATTNQUANT_STORED_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/stored"
   ATTNQUANT_FILES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/files_test.py"
   ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
-target_link_libraries(attnquant-runtime-test PRIVATE
-  attnquant::runtime GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
-foreach(suite Calibration Codes Compare Files Formats FourBits Golden InModule LayerReference Layers Recipes
-              Search SharedScales Stored)
-  add_test(NAME runtime.${suite} COMMAND attnquant-runtime-test --gtest_filter=${suite}.*)
-endforeach()
+target_include_directories(attnquant-runtime-cases PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_libraries(attnquant-runtime-cases PUBLIC
+  torch GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
+
+attnquant_test_program(attnquant-runtime-test)
+target_link_libraries(attnquant-runtime-test PRIVATE attnquant-runtime-cases attnquant::runtime)
+add_test(NAME runtime.cases COMMAND attnquant-runtime-test)
+
+# A target that is never built. It puts sources in compile_commands.json, for editors and
+# clang-tidy, with LibTorch precompiled.
+function(attnquant_lint_only name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE attnquant-runtime-cases attnquant::runtime)
+  target_precompile_headers(${name} REUSE_FROM attnquant-runtime-cases)
+endfunction()
 
 add_subdirectory(sanitized)
 add_subdirectory(../bench/runtime bench)

@@ -1,51 +1,34 @@
-# Parts of the runtime, built again under the sanitizers that the compiler has.
-include(CheckCXXSourceCompiles)
-
-# Gives the interface library `name` these flags, if a program links with them.
-function(attnquant_sanitizer name program)
-  list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
-  check_cxx_source_compiles("${program}" ${name}_works)
-  add_library(${name} INTERFACE)
-  target_link_libraries(${name} INTERFACE attnquant_runtime_options)
-  if(${name}_works)
-    target_compile_options(${name} INTERFACE ${ARGN} -fno-sanitize-recover=all)
-    target_link_options(${name} INTERFACE ${ARGN})
-  else()
-    message(STATUS "attnquant: the tests run without ${CMAKE_REQUIRED_FLAGS}")
-  endif()
+# Parts of the runtime, built again under the sanitizers.
+function(attnquant_rebuild_part name part)
+  attnquant_rebuild(${name} attnquant_runtime_${part} attnquant_runtime_options ${ARGN})
 endfunction()
 
-attnquant_sanitizer(attnquant_asan "int main() {}" -fsanitize=address,undefined)
-attnquant_sanitizer(attnquant_tsan "int main() {}" -fsanitize=thread)
-attnquant_sanitizer(attnquant_fuzzer
-  "extern \"C\" int LLVMFuzzerTestOneInput(const char*, unsigned long) { return 0; }"
-  -fsanitize=fuzzer,address,undefined)
+# Unoptimized, the kernels are quick to build for every instruction set, and slow to run. That
+# suits their own test. The tests on tensors have them optimized, for one instruction set.
+foreach(kernels attnquant_asan_kernels attnquant_asan_baseline_kernels)
+  attnquant_rebuild_part(${kernels} kernels attnquant_asan)
+  # Highway includes each source again for each instruction set.
+  set_target_properties(${kernels} PROPERTIES UNITY_BUILD OFF)
+endforeach()
+target_compile_options(attnquant_asan_baseline_kernels PRIVATE -O1 -DHWY_COMPILE_ONLY_STATIC)
 
-# One unoptimized translation unit of a part's sources, which is the quickest to
-# build. Only the product's own build is in the compilation database.
-function(attnquant_rebuild name part)
-  get_target_property(sources ${part} SOURCES)
-  list(FILTER sources INCLUDE REGEX "^src/")
-  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
-  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PUBLIC ${ARGN})
-  set_target_properties(${name} PROPERTIES
-    UNITY_BUILD ON
-    UNITY_BUILD_BATCH_SIZE 0
-    EXPORT_COMPILE_COMMANDS OFF)
-endfunction()
-
-attnquant_rebuild(attnquant_asan_kernels attnquant_runtime_kernels attnquant_asan)
-attnquant_runtime_test(attnquant-kernels-test kernels_test.cpp)
+attnquant_test_program(attnquant-kernels-test kernels_test.cpp)
 target_link_libraries(attnquant-kernels-test PRIVATE attnquant_asan_kernels GTest::gtest_main)
 add_test(NAME runtime.sanitized.kernels COMMAND attnquant-kernels-test)
 
-attnquant_rebuild(attnquant_tsan_tensors attnquant_runtime_tensors attnquant_tsan torch)
+attnquant_rebuild_part(attnquant_asan_tensors tensors attnquant_asan torch)
+attnquant_test_program(attnquant-asan-test)
+target_link_libraries(attnquant-asan-test PRIVATE
+  attnquant-runtime-cases
+  attnquant_asan_tensors attnquant_asan_baseline_kernels attnquant_runtime_parsers)
+add_test(NAME runtime.sanitized.cases COMMAND attnquant-asan-test)
+
+attnquant_rebuild_part(attnquant_tsan_tensors tensors attnquant_tsan torch)
 # In the same unit, the test does not parse LibTorch's headers again.
 target_sources(attnquant_tsan_tensors PRIVATE threads_test.cpp)
+attnquant_lint_only(attnquant-threads-source threads_test.cpp)
 target_link_libraries(attnquant_tsan_tensors PUBLIC GTest::gtest_main)
-attnquant_runtime_test(attnquant-threads-test)
+attnquant_test_program(attnquant-threads-test)
 target_link_libraries(attnquant-threads-test PRIVATE
   attnquant_tsan_tensors attnquant_runtime_kernels attnquant_runtime_parsers)
 add_test(NAME runtime.sanitized.threads COMMAND attnquant-threads-test)
@@ -54,11 +37,11 @@ set_tests_properties(runtime.sanitized.threads PROPERTIES
   ENVIRONMENT "TSAN_OPTIONS=ignore_noninstrumented_modules=1;OMP_NUM_THREADS=1")
 
 if(attnquant_fuzzer_works)
-  attnquant_rebuild(attnquant_fuzzed_parsers attnquant_runtime_parsers attnquant_fuzzer c10)
+  attnquant_rebuild_part(attnquant_fuzzed_parsers parsers attnquant_fuzzer c10)
   foreach(reader recipe safetensors)
-    attnquant_runtime_test(attnquant-fuzz-${reader} fuzz_${reader}.cpp)
+    attnquant_test_program(attnquant-fuzz-${reader} fuzz_${reader}.cpp)
     target_link_libraries(attnquant-fuzz-${reader} PRIVATE attnquant_fuzzed_parsers)
-    file(GLOB seeds corpus/${reader}/*)
+    file(GLOB seeds CONFIGURE_DEPENDS corpus/${reader}/*)
     list(JOIN seeds , seeds)
     add_test(NAME runtime.sanitized.fuzz_${reader}
       COMMAND attnquant-fuzz-${reader} -seed=1 -runs=5000 -timeout=20 -verbosity=0

@@ -3,6 +3,7 @@
 - The rewritten text matches the CHECK lines, and has no quantizer call that they do not list.
 - The diagnostics match the DIAG lines, and there are no others.
 - The JSON report matches the REPORT lines.
+- The tool built with sanitizers does the same, and they find nothing.
 - The result compiles without warnings, and a second run changes nothing.
 - --revert gives back the original bytes.
 
@@ -52,6 +53,7 @@ def main():
     parser = argparse.ArgumentParser()
     for name in ("--tool", "--flags", "--compiler"):
         parser.add_argument(name, type=shlex.split)
+    parser.add_argument("--sanitized", type=Path, help="replaces the first word of --tool")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--any-calls", action="store_true", help="running the test checks them")
     parser.add_argument("--any-remarks", action="store_true")
@@ -64,13 +66,21 @@ def main():
     def read():
         return [path.read_bytes() for path in files]
 
-    def tool(*mode):
-        command = [*args.tool, "--root=.", *mode, *options, *sources, "--", *args.flags]
-        return run(command, cwd=args.folder)
+    def write(contents):
+        for path, text in zip(files, contents, strict=True):
+            path.write_bytes(text)
+
+    def tool(*mode, program=args.tool[0]):
+        command = [program, *args.tool[1:], "--root=.", *mode, *options, *sources]
+        return run([*command, "--", *args.flags], cwd=args.folder)
 
     original = read()
     first = tool("-i", "--report=-")
     rewritten = read()
+    write(original)
+    sanitized = tool("-i", "--report=-", program=args.sanitized)
+    if (sanitized.stdout, read()) != (first.stdout, rewritten):
+        sys.exit(f"the sanitized tool does otherwise:\n{sanitized.stdout.decode()}")
     calls = None if args.any_calls else r"_quantizers?(\.(input|weight|bias|output))?\("
     file_check(args.test, "CHECK", b"".join(rewritten), calls)
     remarks = "" if args.any_remarks else "|remark:"
@@ -84,10 +94,10 @@ def main():
     if b'"rewritten"' in second.stdout:
         sys.exit(f"a second run has more to rewrite:\n{second.stdout.decode()}")
     tool("--revert", "-i")
-    for path, before, after in zip(files, original, rewritten, strict=True):
+    for path, before in zip(files, original, strict=True):
         if path.read_bytes() != before:
             sys.exit(f"--revert left {path} as:\n{path.read_text(errors='replace')}")
-        path.write_bytes(after)
+    write(rewritten)
 
 
 main()
