@@ -2,6 +2,7 @@
 // of --ops attention.
 
 #include "Annotate/Registry.h"
+#include "Known.h"
 #include "Match/Equation.h"
 
 #include <fmt/format.h>
@@ -20,8 +21,8 @@ private:
   bool isOwnCode(const Value &Product, const Wrap &Operand) const;
 
   /// Operand is one of the site's wraps for that product.
-  void addResult(const Value &Product, const Wrap &Operand, std::string Role,
-                 std::string Layout);
+  void addResult(const Value &Product, const Wrap &Operand,
+                 const std::string &Role, std::string Layout);
   void addWeights(const Use &Weights, const Wrap &Operand);
 
   void add(std::optional<Wrap> W, const Value &Product, std::string Role,
@@ -65,7 +66,7 @@ void IoWraps::add(std::optional<Wrap> W, const Value &Product, std::string Role,
 }
 
 void IoWraps::addResult(const Value &Product, const Wrap &Operand,
-                        std::string Role, std::string Layout) {
+                        const std::string &Role, std::string Layout) {
   std::optional<Wrap> W;
   const Value *Present = Quantizers.lookup(&Product);
   // `q_bmm_quantizer(context)` belongs to the next site, and `.input` to a
@@ -104,9 +105,11 @@ void IoWraps::extend(Proposal &P) {
     Hidden = {"scores", "weights"};
     addResult(Context, Q, "context", Context.Text);
   } else {
-    Equation First = *Equation::of(Score), Second = *Equation::of(Context);
-    size_t Tokens = std::max<size_t>(1, First.countOwn(*Way.KeySide));
-    addResult(Score, Q, "scores", First.resultLayout(1 - *Way.KeySide, Tokens));
+    Equation First = known(Equation::of(Score)),
+             Second = known(Equation::of(Context));
+    size_t Tokens = std::max<size_t>(1, First.countOwn(known(Way.KeySide)));
+    addResult(Score, Q, "scores",
+              First.resultLayout(1 - known(Way.KeySide), Tokens));
     addWeights({&Context, Way.Side, Second.layout(Way.Side, 'd', 't', Tokens)},
                V);
     addResult(Context, V, "context", Second.resultLayout(Way.Side, Tokens));

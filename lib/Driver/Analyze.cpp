@@ -1,5 +1,6 @@
 #include "Driver/Analyze.h"
 
+#include "Known.h"
 #include "Parse/MirrorLayout.h"
 #include "Parse/Parse.h"
 #include "Parse/Paths.h"
@@ -107,7 +108,7 @@ private:
       if (!forCMake() && !Each.Selected)
         noteSkipped(Each.How.File, "it does not exist");
       if (forCMake() && Each.Selected)
-        for (const InputFile *File : Each.Surveyed->Files)
+        for (const InputFile *File : known(Each.Surveyed).Files)
           MirroredFiles.insert(File);
     }
     scanSelected();
@@ -129,7 +130,7 @@ private:
                   [&](StringRef Macro) {
                     return Run.Files.mayHoldSites(Macro);
                   }) ||
-           any_of(Each.Surveyed->Files, [&](const InputFile *File) {
+           any_of(known(Each.Surveyed).Files, [&](const InputFile *File) {
              return File->MayHoldAttention && !Run.Scope.isExcluded(File->Path);
            });
   }
@@ -146,8 +147,8 @@ private:
     });
     // Guessed flags may well miss the headers of an unrelated file.
     for (Unit *Each : Batch)
-      Each->Wanted |= Each->Scanned->MayHoldAttention ||
-                      (Each->Scanned->Errors && !Each->How.Guessed);
+      Each->Wanted |= known(Each->Scanned).MayHoldAttention ||
+                      (known(Each->Scanned).Errors && !Each->How.Guessed);
   }
 
   Expected<FileSet> readNamed() {
@@ -288,7 +289,7 @@ private:
   }
 
   void take(const Unit &Each, Parsed Result) {
-    const Scan &Scanned = *Each.Scanned;
+    const Scan &Scanned = known(Each.Scanned);
     if (!Result.Errors) {
       Code.merge(std::move(Result.Code));
       ParsedFiles.set_union(Scanned.Users.Files);

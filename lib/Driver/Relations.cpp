@@ -1,5 +1,7 @@
 #include "Driver/Relations.h"
 
+#include "Known.h"
+
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
@@ -33,7 +35,7 @@ void Relations::surveyAll() {
           scan(New[I]->How, Files, FindPrefix::Never).Users.Files);
   });
   for (Unit *Each : New)
-    for (const InputFile *File : Each->Surveyed->Files)
+    for (const InputFile *File : known(Each->Surveyed).Files)
       Index[File].push_back(Each);
 }
 

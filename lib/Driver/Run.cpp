@@ -4,6 +4,7 @@
 #include "Driver/Analyze.h"
 #include "Driver/Mirror.h"
 #include "Driver/Write.h"
+#include "Known.h"
 #include "Parse/MirrorLayout.h"
 #include "Parse/Paths.h"
 #include "Report/Apply.h"
@@ -120,8 +121,8 @@ Error deliver(const Session &Run, const Analysis &Found) {
 
 void hintAtLinking(const Analysis &Found) {
   for (const Unit &Each : Found.Units) {
-    if (!Each.Parsed || Each.Scanned->FindsRuntime ||
-        none_of(Each.Scanned->Users.Files, [&](const InputFile *File) {
+    if (!Each.Parsed || known(Each.Scanned).FindsRuntime ||
+        none_of(known(Each.Scanned).Users.Files, [&](const InputFile *File) {
           return Found.Result.Files.contains(File->Path);
         }))
       continue;

@@ -247,7 +247,7 @@ const Value *Interpreter::merge(Join &At, const Node &N) {
   return phi(Results, N);
 }
 
-const Value *Interpreter::phi(Values Options, const Node &N) {
+const Value *Interpreter::phi(const Values &Options, const Node &N) {
   llvm::SmallSetVector<const Value *, 4> Distinct;
   for (const Value *V : Options)
     if (V && V->Kind != Op::Undefined)

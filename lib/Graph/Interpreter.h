@@ -56,7 +56,7 @@ private:
   void arrive(Join &At, const Value *Result = nullptr);
   void jump(Join *To, const Value *Result = nullptr);
   const Value *merge(Join &At, const Node &N);
-  const Value *phi(Values Options, const Node &N);
+  const Value *phi(const Values &Options, const Node &N);
 
   // Memory.cpp
   Value *make(Op Kind, const Node &N,

@@ -1,5 +1,6 @@
 #include "Match/Attention.h"
 
+#include "Known.h"
 #include "Match/Equation.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -61,7 +62,7 @@ static Match assignRoles(const Flow &F) {
                  "attention is not quantized: the axes of its scores could not "
                  "be followed, so q cannot be told from k"};
   } else {
-    unsigned K = *F.KeySide, Q = 1 - K, V = 1 - F.Side;
+    unsigned K = known(F.KeySide), Q = 1 - K, V = 1 - F.Side;
     size_t TokenAxes = std::max<size_t>(1, Score->countOwn(K));
     M.Operands = {Use{F.Score, Q, Score->layout(Q, 'd', 't', TokenAxes)},
                   Use{F.Score, K, Score->layout(K, 'd', 't')},
@@ -90,7 +91,7 @@ static bool hasFixedKeys(const Flow &F) {
            2;
   // A soft assignment to clusters, which is then summed over the inputs.
   if (normalizesOverQueries(F)) {
-    const Value *Clusters = F.Score->input(*F.NormalizedSide);
+    const Value *Clusters = F.Score->input(known(F.NormalizedSide));
     while (isMove(Clusters->Kind))
       Clusters = Clusters->input(0);
     if (Clusters->IsWeight ||
@@ -226,7 +227,7 @@ Matches matchAttention(const Graph &G) {
         TradesRoles = std::exchange(*F.KeySide, First) != First;
       }
       if (hasFixedKeys(F))
-        Result.NearMisses.emplace_back(F, *explainMiss(F));
+        Result.NearMisses.emplace_back(F, known(explainMiss(F)));
       else
         Result.Found.emplace_back(assignRoles(F)).TradesRoles = TradesRoles;
     }
@@ -246,8 +247,9 @@ static Match matchLinearOrder(const Flow &F) {
   Match M = assignRoles(F);
   if (M.Problem)
     return M;
-  Equation First = *Equation::of(*F.Score), Second = *Equation::of(*F.Context);
-  unsigned K = *F.KeySide;
+  Equation First = known(Equation::of(*F.Score)),
+           Second = known(Equation::of(*F.Context));
+  unsigned K = known(F.KeySide);
   M.Operands = {Use{F.Context, 0, Second.layout(0, 'd', 't')},
                 Use{F.Score, K, First.layout(K, 't', 'd')},
                 Use{F.Score, 1 - K, First.layout(1 - K, 't', 'd')}};

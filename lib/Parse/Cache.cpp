@@ -1,5 +1,6 @@
 #include "Parse/Cache.h"
 
+#include "Known.h"
 #include "Parse/BuiltinHeaders.h"
 #include "Parse/Invocation.h"
 #include "Parse/Paths.h"
@@ -108,9 +109,9 @@ CompilerInvocation precompileSettings(const Command &Unit,
   Frontend.ProgramAction = frontend::GeneratePCH;
   Settings.getLangOpts().PCHInstantiateTemplates = true;
   PreprocessorOptions &Preprocessor = Settings.getPreprocessorOpts();
-  Preprocessor.Macros = Scanned.Shared->Macros;
+  Preprocessor.Macros = known(Scanned.Shared).Macros;
   Preprocessor.MacroIncludes.clear();
-  Preprocessor.Includes = {Scanned.Shared->Header};
+  Preprocessor.Includes = {known(Scanned.Shared).Header};
   // The entry holds these paths, and outlives the project's links.
   for (auto &Folder : Settings.getHeaderSearchOpts().UserEntries)
     if (Folder.IgnoreSysRoot)

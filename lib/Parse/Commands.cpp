@@ -69,10 +69,10 @@ std::optional<std::string> findDatabase(ArrayRef<std::string> Near) {
 
 void expandResponseFiles(Command &Unit) {
   SmallVector<const char *, 64> Arguments;
-  for (StringRef Argument : Unit.Arguments)
+  for (const std::string &Argument : Unit.Arguments)
     // CMake writes these while building, and they matter only to imports.
     if (!Argument.starts_with("@") || !Argument.ends_with(".modmap"))
-      Arguments.push_back(Argument.data());
+      Arguments.push_back(Argument.c_str());
   BumpPtrAllocator Memory;
   if (Error Problem = cl::ExpansionContext(Memory, cl::TokenizeGNUCommandLine)
                           .setCurrentDir(Unit.Directory)
@@ -170,7 +170,7 @@ bool isHeader(StringRef Path) {
 }
 
 Commands::Commands() = default;
-Commands::Commands(Commands &&) = default;
+Commands::Commands(Commands &&) noexcept = default;
 Commands::~Commands() = default;
 
 Expected<Commands>

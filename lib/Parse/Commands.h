@@ -50,7 +50,7 @@ public:
        const std::optional<std::vector<std::string>> &Flags,
        llvm::ArrayRef<std::string> Near);
 
-  Commands(Commands &&);
+  Commands(Commands &&) noexcept;
   ~Commands();
 
   const std::vector<Command> &listed() const { return Listed; }

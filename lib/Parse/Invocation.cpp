@@ -144,6 +144,7 @@ makeInvocation(const Command &Unit, std::string &Ignored) {
     return failure(Unit.Problem);
   std::vector<std::string> Flags = repairFlags(Unit, Ignored);
   std::vector<const char *> Arguments;
+  Arguments.reserve(Flags.size());
   for (const std::string &Flag : Flags)
     Arguments.push_back(Flag.c_str());
 

@@ -113,8 +113,8 @@ std::string unifiedDiff(StringRef Name, const FileEdit &File) {
       EmitUpTo('-', Changes[Next].End);
       for (const std::string &Line : Changes[Next].Lines)
         Emit('+', Line);
-    } while (++Next < Changes.size() &&
-             Changes[Next].First <= At + 2 * Context);
+      ++Next;
+    } while (Next < Changes.size() && Changes[Next].First <= At + 2 * Context);
     EmitUpTo(' ', At + Context);
 
     size_t OldCount = At - Start;

@@ -18,7 +18,7 @@ struct TracedArgument {
 };
 
 /// Follows Operand back to an argument of Helper.
-TracedArgument traceToArgument(const Value &Operand, const Layout &Axes,
+TracedArgument traceToArgument(const Value &Operand, const Layout &From,
                                const Frame &Helper);
 
 /// Whether Argument also reaches its helper's result other than as an operand

@@ -1,5 +1,6 @@
 #include "Rewrite/Members.h"
 
+#include "Known.h"
 #include "Rewrite/Include.h"
 #include "Rewrite/Spelling.h"
 
@@ -28,7 +29,7 @@ static std::string accessIndentation(const Class &C) {
 static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
                     Edits &Out) {
   const SourceFile &File = *C.File;
-  IncludeSurvey Includes = surveyIncludes(File, *C.ClosingBrace);
+  IncludeSurvey Includes = surveyIncludes(File, known(C.ClosingBrace));
   if (!Includes.IsProvided)
     Out.insert(File, Includes.InsertAt,
                (IncludeLine + File.newline(Includes.InsertAt)).str());
@@ -36,13 +37,13 @@ static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
   std::string Indentation = memberIndentation(C);
   std::vector<Edits::Item> Items;
   std::vector<AddedBlock> Blocks = findAddedBlocks(All, C);
-  if (Blocks.empty() ||
-      !File.tokens({Blocks.back().Members.back().second.End, *C.ClosingBrace})
-           .empty()) {
+  if (Blocks.empty() || !File.tokens({Blocks.back().Members.back().second.End,
+                                      known(C.ClosingBrace)})
+                             .empty()) {
     std::string Comment = Marker.str();
     if (!Includes.Own.empty() && !File.text().contains(Marker))
       Comment += " " + KeepInclude.str();
-    Items.push_back({Indentation, startsLine(File, *C.ClosingBrace)
+    Items.push_back({Indentation, startsLine(File, known(C.ClosingBrace))
                                       ? "// " + Comment
                                       : "/* " + Comment + " */"});
     if (!C.EndsPublic)
@@ -50,15 +51,16 @@ static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
   }
   for (const Member &M : Members)
     Items.push_back({Indentation, memberDeclaration(M)});
-  Out.insertItems(File, *C.ClosingBrace, Items);
+  Out.insertItems(File, known(C.ClosingBrace), Items);
 }
 
 /// The first token of a body, past any comment on the line of its brace.
 static unsigned firstStatement(const Function &F) {
-  for (const Token &T : F.File->tokens({*F.OpeningBrace + 1, F.Bytes.End}))
+  for (const Token &T :
+       F.File->tokens({known(F.OpeningBrace) + 1, F.Bytes.End}))
     if (T.Kind != Token::Comment || T.StartsLine)
       return T.Bytes.Begin;
-  return *F.LastStatement;
+  return known(F.LastStatement);
 }
 
 static void attach(const Function &F, unsigned Before, const Class &Owner,

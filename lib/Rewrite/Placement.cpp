@@ -1,5 +1,6 @@
 #include "Rewrite/Placement.h"
 
+#include "Known.h"
 #include "Match/Upstream.h"
 #include "Rewrite/Helper.h"
 
@@ -125,7 +126,7 @@ std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
       continue;
     if (In->Escapes || !In->Closure->CaptureEnd)
       return std::nullopt;
-    Brackets.push_back(*In->Closure->CaptureEnd);
+    Brackets.push_back(known(In->Closure->CaptureEnd));
   }
   return Brackets;
 }
@@ -253,7 +254,7 @@ std::variant<Wraps, Finding> Placer::place(const Match &M) const {
       Reason = Failure;
     }
   }
-  return *Reason;
+  return known(Reason);
 }
 
 } // namespace attnquant

@@ -2,6 +2,7 @@
 
 #include "Annotate/Registry.h"
 #include "Graph/Build.h"
+#include "Known.h"
 #include "Match/Upstream.h"
 #include "Rewrite/Describe.h"
 
@@ -133,7 +134,7 @@ void SiteFinder::addSite(Proposal P, const Class *Root) {
   for (const Wrap &W : P.Operands)
     Where.push_back(W.In->Code->File->place(W.Bytes.Begin));
   if (Where.empty())
-    Where.push_back(Reason->Where);
+    Where.push_back(known(Reason).Where);
   auto [At, IsNew] = Known.try_emplace(
       {New.Owner, spot(First), spot(Last), Where}, Result.Sites.size());
   if (IsNew)

@@ -79,7 +79,7 @@ static AddedBlock readBlock(const SourceFile &File, const Token &Comment) {
     Range Declared = M ? matchTokens(File, *T, memberDeclaration(*M)) : Range();
     if (!Access.empty())
       Block.Access = Access;
-    else if (!Declared.empty())
+    else if (M && !Declared.empty())
       Block.Members.emplace_back(*M, Declared);
     else
       break;
