@@ -9,6 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PLUGIN = "test/lint/libown-code.so"
+# The C++ in these folders stands for a user's code, and only the tests compile it.
+TEST_INPUTS = ["test/docs", "test/integration", "test/lit"]
+TYPED_TESTS = ["test/bench/quality"]
 
 
 def run(command: list[str]) -> bool:
@@ -27,10 +31,14 @@ def is_shell(path: Path) -> bool:
     return path.read_bytes().startswith(b"#!/usr/bin/env bash")
 
 
+def is_in(path: Path, folders: list[str]) -> bool:
+    return any(path.is_relative_to(ROOT / folder) for folder in folders)
+
+
 def quick_checks(files: list[Path]) -> list[list[str]]:
     cpp = [path for path in files if path.suffix in (".cpp", ".h")]
     python = [path for path in files if path.suffix == ".py"]
-    typed = [path for path in python if not path.is_relative_to(ROOT / "test")]
+    typed = [path for path in python if not is_in(path, ["test"]) or is_in(path, TYPED_TESTS)]
     checks = [
         (["clang-format", "--dry-run", "--Werror"], cpp),
         (["ruff", "check"], python),
@@ -41,14 +49,24 @@ def quick_checks(files: list[Path]) -> list[list[str]]:
     return [[*command, *map(str, paths)] for command, paths in checks if paths]
 
 
-def tidy_checks(files: list[Path], build_dir: Path) -> list[list[str]]:
+def run_all(commands: list[list[str]]) -> bool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = list(pool.map(run, commands)).count(False)
+    print(f"lint: {failures} of {len(commands)} commands failed", flush=True)
+    return failures == 0
+
+
+def tidy(files: list[Path], build_dir: Path) -> bool:
     database = json.loads((build_dir / "compile_commands.json").read_text())
-    compiled = {Path(entry["file"]) for entry in database}
-    return [
-        ["clang-tidy", "--quiet", "-p", str(build_dir), str(path)]
-        for path in files
-        if path in compiled
-    ]
+    compiled = {Path(entry["file"]).resolve() for entry in database}
+    sources = [path for path in files if path.suffix == ".cpp" and not is_in(path, TEST_INPUTS)]
+    strays = [path for path in sources if path not in compiled]
+    for path in strays:
+        print(f"lint: {path} is in no target, so clang-tidy cannot check it", flush=True)
+    # The largest first, so that no core is left with a long one at the end.
+    ordered = sorted(compiled.intersection(sources), key=lambda path: -path.stat().st_size)
+    command = ["clang-tidy", "--quiet", f"--load={build_dir / PLUGIN}", "-p", str(build_dir)]
+    return run_all([[*command, str(path)] for path in ordered]) and not strays
 
 
 def main() -> int:
@@ -59,13 +77,8 @@ def main() -> int:
     args = parser.parse_args()
 
     files = [path.resolve() for path in args.files] or tracked_files()
-    commands = quick_checks(files)
-    if not args.quick:
-        commands += tidy_checks(files, args.build_dir.resolve())
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(run, commands)).count(False)
-    print(f"lint: {failures} of {len(commands)} commands failed")
-    return 1 if failures else 0
+    passed = run_all(quick_checks(files)) and (args.quick or tidy(files, args.build_dir.resolve()))
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

@@ -225,8 +225,8 @@ TEST_F(Compare, FollowingTheAdviceRecoversAKeyChannelOffsetBy500) {
            "{num_bits: 8, " + kPerToken + "}",
            "{num_bits: 8, axis: [1, 3]}",
            "{num_bits: 8, constant_amax: 510}",
-           "{num_bits: 8, type: dynamic, bias: {-2: null, -4: null, type: "
-           "dynamic}}",
+           ("{num_bits: 8, type: dynamic, bias: {-2: null, -4: null, type: "
+            "dynamic}}"),
            "{num_bits: 8, rotate: {enable: true, mode: rotate_back}}",
            "{num_bits: e4m3}",
            "{num_bits: e4m3, use_constant_amax: true}"}) {

@@ -64,7 +64,7 @@ class Golden : public Test {
  protected:
   void check(const Json& test, const PutOnPath& place) {
     const auto tensor = [&](const Json& name) {
-      return place(to_tensor(golden_["tensors"][name.get<std::string>()]));
+      return place(to_tensor(golden["tensors"][name.get<std::string>()]));
     };
     const Tensor input = tensor(test["input"]);
     if (input.is_cuda() && test["config"].contains("bias")) {
@@ -118,13 +118,13 @@ class Golden : public Test {
     }
   }
 
-  const Json golden_ = Json::parse(read(ATTNQUANT_GOLDEN_FILE));
+  const Json golden = Json::parse(read(ATTNQUANT_GOLDEN_FILE));
 };
 
 TEST_F(Golden, EveryCaseOnEveryPath) {
-  ASSERT_EQ(golden_["cases"].size(), 152);
+  ASSERT_EQ(golden["cases"].size(), 152);
   on_every_path([&](const PutOnPath& place) {
-    for (const Json& test : golden_["cases"]) {
+    for (const Json& test : golden["cases"]) {
       SCOPED_TRACE(test["name"].get<std::string>());
       EXPECT_EQ(error_of([&] { check(test, place); }), "");
     }

@@ -155,6 +155,7 @@ TEST_F(InModule, InferenceModeLeavesNoTrace) {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-incorrect-enable-shared-from-this): users do this.
 class PrivateBase : torch::nn::Module {
  public:
   torch::nn::Module& module() {
