@@ -30,5 +30,5 @@ foreach(script IN LISTS scripts)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
     "ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/test/integration")
 endforeach()
-# ./dev builds in this folder, and the demos share theirs with the examples' tests.
-set_tests_properties(docs.commands PROPERTIES RUN_SERIAL ON)
+# The demos share their build folders with the examples' tests.
+set_tests_properties(docs.commands PROPERTIES RESOURCE_LOCK example-prefix COST 50)

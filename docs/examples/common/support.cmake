@@ -13,4 +13,6 @@ function(add_support_library name)
   target_include_directories(${name} PUBLIC ${common}/..)
   target_link_libraries(${name} PUBLIC torch nlohmann_json::nlohmann_json)
   target_precompile_headers(${name} PRIVATE <torch/torch.h> <nlohmann/json.hpp>)
+  # Each unit costs seconds, however small it is.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
 endfunction()
