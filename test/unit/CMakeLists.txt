@@ -14,6 +14,7 @@ add_dependencies(attnquant-asan-lib attnquant-lib)
 
 attnquant_rebuild(attnquant-asan-main attnquant attnquant-asan-lib)
 attnquant_test_program(attnquant-asan)
+set_target_properties(attnquant-asan PROPERTIES OUTPUT_NAME attnquant)
 target_link_libraries(attnquant-asan PRIVATE attnquant-asan-main attnquant-asan-lib)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
