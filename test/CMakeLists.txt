@@ -8,6 +8,7 @@ function(attnquant_test_program name)
 endfunction()
 
 include(Sanitizers.cmake)
+set(second_pch_header "${CMAKE_CURRENT_SOURCE_DIR}/SecondPch.h")
 
 if(ATTNQUANT_BUILD_RUNTIME)
   add_subdirectory(runtime)

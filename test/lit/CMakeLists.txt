@@ -15,9 +15,12 @@ set(torch_flags -std=c++20
   -isystem "${torch_prefix}/include" -isystem "${torch_prefix}/include/torch/csrc/api/include")
 set(torch_pch "${CMAKE_CURRENT_BINARY_DIR}/torch.pch")
 file(CONFIGURE OUTPUT torch-pch.h CONTENT "#include <torch/torch.h>\n")
-add_custom_command(OUTPUT "${torch_pch}"
-  COMMAND "${ATTNQUANT_CLANG}" ${torch_flags} -fpch-instantiate-templates
-    -c -x c++-header torch-pch.h -o "${torch_pch}" -MD -MF torch.pch.d
+set(first_pch "${CMAKE_CURRENT_BINARY_DIR}/first.pch")
+set(precompile "${ATTNQUANT_CLANG}" ${torch_flags} -fpch-instantiate-templates -c -x c++-header)
+add_custom_command(OUTPUT "${torch_pch}" "${first_pch}"
+  COMMAND ${precompile} torch-pch.h -o "${first_pch}" -MD -MF torch.pch.d -MQ "${torch_pch}"
+  COMMAND ${precompile} -include-pch "${first_pch}" "${second_pch_header}" -o "${torch_pch}"
+  DEPENDS "${second_pch_header}"
   DEPFILE torch.pch.d
   COMMENT "Precompiling LibTorch for the tests"
   VERBATIM)

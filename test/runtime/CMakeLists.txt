@@ -5,9 +5,6 @@ find_package(Python3 COMPONENTS Interpreter)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(attnquant-runtime-cases OBJECT EXCLUDE_FROM_ALL ${sources})
 target_compile_options(attnquant-runtime-cases PRIVATE -O0)
-# Nothing of the project's own: clang-tidy does not look into a precompiled header.
-target_precompile_headers(attnquant-runtime-cases PRIVATE
-  <gtest/gtest.h> <nlohmann/json.hpp> <torch/torch.h>)
 target_compile_definitions(attnquant-runtime-cases PRIVATE
   ATTNQUANT_GOLDEN_FILE="${CMAKE_CURRENT_SOURCE_DIR}/golden.json"
   ATTNQUANT_LAYER_REFERENCE_FILE="${CMAKE_CURRENT_SOURCE_DIR}/layer_reference.json"
@@ -15,8 +12,29 @@ target_compile_definitions(attnquant-runtime-cases PRIVATE
   ATTNQUANT_FILES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/files_test.py"
   ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
 target_include_directories(attnquant-runtime-cases PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
-target_link_libraries(attnquant-runtime-cases PUBLIC
-  torch GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
+set(libraries torch GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
+target_link_libraries(attnquant-runtime-cases PUBLIC ${libraries})
+
+# Nothing of the project's own: clang-tidy does not look into a precompiled header.
+set(headers <gtest/gtest.h> <nlohmann/json.hpp> <torch/torch.h>)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(attnquant-first-pch OBJECT EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+  target_compile_options(attnquant-first-pch PRIVATE -O0)
+  target_link_libraries(attnquant-first-pch PRIVATE ${libraries})
+  target_precompile_headers(attnquant-first-pch PRIVATE ${headers})
+
+  # CMake's own -include-pch comes later, so this one counts only where that is made.
+  set(objects "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles")
+  set(first "${objects}/attnquant-first-pch.dir/cmake_pch.hxx.pch")
+  target_compile_options(attnquant-runtime-cases PRIVATE
+    "SHELL:-Xclang -include-pch -Xclang \"${first}\"")
+  set_property(SOURCE "${objects}/attnquant-runtime-cases.dir/cmake_pch.hxx.cxx"
+    APPEND PROPERTY OBJECT_DEPENDS "${first}")
+  add_dependencies(attnquant-runtime-cases attnquant-first-pch)
+  set(headers "${second_pch_header}")
+endif()
+target_precompile_headers(attnquant-runtime-cases PRIVATE ${headers})
 
 attnquant_test_program(attnquant-runtime-test)
 target_link_libraries(attnquant-runtime-test PRIVATE attnquant-runtime-cases attnquant::runtime)
