@@ -15,9 +15,25 @@ struct ExactTable {
   int64_t first_slots = 0;
 };
 
-/// Some tokens of a page, whose tensors are [batch, head, token, entry].
+/// Its tensors are [batch, head, token, entry], without gaps. The scales and
+/// zero points have their tokens innermost, as attention reads them.
+struct Page : Codes {
+  /// Booleans beside the rows. Undefined until one is set.
+  at::Tensor marks = {};
+  /// The position of its first token.
+  int64_t first = 0;
+  /// These follow from the tensors. Asking each of those in every step would
+  /// cost a tenth of attention's time.
+  int64_t capacity = 0;
+  std::array<char*, 3> addresses = {};
+
+  int64_t limit() const {
+    return first + capacity;
+  }
+};
+
 struct PageRun {
-  const Codes* page;
+  const Page* page;
   int64_t offset;
   int64_t tokens;
 };
@@ -26,6 +42,8 @@ struct PageRun {
 struct Cached {
   at::ScalarType dtype;
   int64_t channels;
+  /// The tensors of a page of no tokens.
+  const Codes& shape;
   c10::SmallVector<PageRun, 4> runs;
   /// Empty if the pages hold floats.
   std::optional<RowWork> codec;

@@ -77,7 +77,7 @@ void History::follow(const std::source_location& caller, bool keeps_floats) {
 
 void History::require_like_stored(const at::Tensor& x) const {
   const std::array<int64_t, 4> held = store().sizes(x.size(kTokenAxis));
-  const c10::Device device = store().pages().shape().device();
+  const c10::Device device = store().device();
   if (x.sizes() != at::IntArrayRef(held) ||
       x.scalar_type() != store().dtype() || x.device() != device) {
     fail(

@@ -145,8 +145,7 @@ void KvCache::Impl::check_query(const at::Tensor& q, bool is_causal) const {
         tokens,
         channels);
   }
-  if (const c10::Device device = keys.store().pages().shape().device();
-      q.device() != device) {
+  if (const c10::Device device = keys.store().device(); q.device() != device) {
     fail("q is on {}, but the cache is on {}", q.device().str(), device.str());
   }
   if (is_causal && q.size(2) > tokens) {
@@ -302,7 +301,7 @@ void KvCache::select(const at::Tensor& indices) {
   if (size() == 0) {
     return;
   }
-  const at::Tensor shape = impl().keys.store().pages().shape();
+  const at::Tensor shape = impl().keys.store().pages().shape().bytes;
   if (indices.is_cpu() &&
       ((indices < 0) | (indices >= shape.size(0))).any().item<bool>()) {
     fail("select got an index outside the batch of {}", shape.size(0));

@@ -6,14 +6,14 @@ namespace attnquant::detail {
 namespace {
 
 /// A shorter page is copied to make room, since each page costs attention time.
-constexpr int64_t kShortPage = 128;
+constexpr int64_t kShortPage = 512;
 /// Attention is quickest where pages end at a multiple of this.
 constexpr int64_t kAlignment = 16;
 
 } // namespace
 
 template <typename Make>
-Pages::Page Pages::remake(const Page& page, const Make& make) {
+Page Pages::remake(const Page& page, const Make& make) {
   const StorageMode mode;
   Page result = page;
   for (at::Tensor* rows : {&result.bytes, &result.marks}) {
@@ -21,12 +21,18 @@ Pages::Page Pages::remake(const Page& page, const Make& make) {
       *rows = make(*rows, kTokenAxis);
     }
   }
-  // The scales of one block lie side by side, as attention reads them.
+
   for (at::Tensor* table : {&result.scale, &result.zero_point}) {
     if (table->defined()) {
       *table = make(table->mT(), -1).mT();
     }
   }
+  const auto address = [](const at::Tensor& t) {
+    return t.defined() ? static_cast<char*>(t.mutable_data_ptr()) : nullptr;
+  };
+  result.capacity = result.bytes.size(kTokenAxis);
+  result.addresses = {
+      address(result.bytes), address(result.scale), address(result.zero_point)};
   return result;
 }
 
@@ -78,7 +84,7 @@ void Pages::make_room(int64_t tokens) {
     size_t first_page = pages_.size();
     if (!pages_.empty() && pages_.front().first < begin_) {
       first_page = 0; // A window has moved on.
-    } else if (!pages_.empty() && limit() - pages_.back().first < kShortPage) {
+    } else if (!pages_.empty() && pages_.back().capacity < kShortPage) {
       --first_page;
     }
     rebuild(first_page, limit_for(size() + tokens));
@@ -103,7 +109,7 @@ void Pages::hold(int64_t begin, int64_t end) {
   end_ = end;
   const auto is_roomy = [&] {
     return !pages_.empty() && limit() - pages_.front().first >
-                                  std::max(size() + 1 + size() / 12, reserved_);
+                                  std::max(size() + size() / 12, reserved_);
   };
   if (!is_roomy()) {
     return;
@@ -175,10 +181,7 @@ void Pages::mark(int64_t position, const at::Tensor& flags) {
     if (!page.marks.defined()) {
       const StorageMode mode;
       page.marks = at::zeros(
-          {flags.size(0),
-           flags.size(1),
-           page.limit() - page.first,
-           flags.size(3)},
+          {flags.size(0), flags.size(1), page.capacity, flags.size(3)},
           flags.options());
       count_bytes();
     }

@@ -29,9 +29,8 @@ class Pages {
   int64_t nbytes() const {
     return nbytes_;
   }
-  /// [batch, head, 0, entry]
-  const at::Tensor& shape() const {
-    return shape_.bytes;
+  const Codes& shape() const {
+    return shape_;
   }
 
   /// Also of the room past `end`.
@@ -56,15 +55,6 @@ class Pages {
   bool has_marks() const;
 
  private:
-  struct Page : Codes {
-    int64_t limit() const {
-      return first + bytes.size(kTokenAxis);
-    }
-
-    at::Tensor marks = {};
-    int64_t first = 0;
-  };
-
   /// Applies `make` to each tensor. It sees every one with its tokens along the
   /// axis that it is told, and in the order of its memory.
   template <typename Make>

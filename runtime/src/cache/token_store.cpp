@@ -142,7 +142,7 @@ int64_t TokenStore::float_bytes() const {
 }
 
 std::array<int64_t, 4> TokenStore::sizes(int64_t tokens) const {
-  const at::IntArrayRef shape = pages_.shape().sizes();
+  const at::IntArrayRef shape = pages_.shape().bytes.sizes();
   return {shape[0], shape[1], tokens, channels_};
 }
 
@@ -215,8 +215,8 @@ void TokenStore::select(const at::Tensor& indices) {
 at::Tensor TokenStore::read(int64_t begin, int64_t end) const {
   const std::array<int64_t, 4> shape = sizes(end - begin);
   const int64_t count = shape[0] * shape[1] * shape[2];
-  const at::Tensor rows =
-      at::empty({count + 1, channels_}, pages_.shape().options().dtype(dtype_));
+  const at::Tensor rows = at::empty(
+      {count + 1, channels_}, pages_.shape().bytes.options().dtype(dtype_));
   at::Tensor values = rows.narrow(0, 0, count).view(shape);
   for_each_part(
       pages_,
@@ -267,7 +267,9 @@ at::Tensor TokenStore::real_before(int64_t position) const {
            (codec_->cfg().keep_first - exact_.first_slots);
   }
   const at::Tensor all = at::full(
-      {batch, 1, 1, 1}, position, pages_.shape().options().dtype(at::kLong));
+      {batch, 1, 1, 1},
+      position,
+      pages_.shape().bytes.options().dtype(at::kLong));
   const at::Tensor is_padding =
       codec_ ? at::Tensor() : pages_.marks(pages_.begin(), position);
   return is_padding.defined()
@@ -285,6 +287,7 @@ std::optional<Cached> TokenStore::for_backend() const {
   return Cached{
       dtype_,
       channels_,
+      pages_.shape(),
       pages_.runs(pages_.begin(), pages_.end()),
       work,
       exact_.values.defined() ? &exact_ : nullptr,

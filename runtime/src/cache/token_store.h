@@ -33,6 +33,9 @@ class TokenStore {
   at::ScalarType dtype() const {
     return dtype_;
   }
+  c10::Device device() const {
+    return pages_.shape().bytes.device();
+  }
   /// [batch, head, tokens, channel]
   std::array<int64_t, 4> sizes(int64_t tokens) const;
 

@@ -2,12 +2,14 @@
 // An argument limits the table to the rows whose name contains it.
 #include <attnquant/attnquant.h>
 
+#include "timing.h"
+
 #include <ATen/Parallel.h>
 #include <torch/nn/module.h>
 #include <torch/nn/modules/linear.h>
 
 #include <algorithm>
-#include <chrono>
+
 #include <cstdio>
 
 #ifdef __GLIBC__
@@ -16,7 +18,8 @@
 
 namespace {
 
-using Action = std::function<void()>;
+using bench::Action;
+using bench::seconds;
 
 struct Case {
   const char* name;
@@ -68,35 +71,21 @@ constexpr Case kCases[] = {
     {kAten, 0, nullptr},
 };
 
-double seconds(const Action& action, int64_t calls) {
-  action(); // Fills the caches as the timed calls will find them.
-  const auto start = std::chrono::steady_clock::now();
-  for (int64_t i = 0; i < calls; ++i) {
-    action();
-  }
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
-             .count() /
-         calls;
-}
-
 int64_t calls_for(const at::Tensor& x) {
   return std::max<int64_t>(1, (1 << 21) / x.numel());
 }
 
-/// The two take turns, so that a busy moment slows both.
-double median_ratio(
+double ratio_of(
     const Action& action, const Action& baseline, const at::Tensor& largest) {
-  std::vector<double> ratios(largest.numel() > (1 << 21) ? 7 : 21);
-  for (double& ratio : ratios) {
-    const double base = seconds(baseline, calls_for(largest));
-    ratio = seconds(action, calls_for(largest)) / base;
-  }
-  std::ranges::sort(ratios);
-  return ratios[ratios.size() / 2];
+  return bench::median_ratio(
+      action,
+      baseline,
+      calls_for(largest),
+      largest.numel() > (1 << 21) ? 7 : 21);
 }
 
 double ratio_to_clone(const at::Tensor& x, const Action& action) {
-  return median_ratio(action, [&] { (void)x.clone(); }, x);
+  return ratio_of(action, [&] { (void)x.clone(); }, x);
 }
 
 double measure(const Case& test, const at::Tensor& x) {
@@ -129,16 +118,20 @@ int print_table(at::ScalarType dtype, std::string_view filter) {
   for (const int64_t tokens : {1, 128, 2048}) {
     inputs.push_back(at::randn({1, 32, tokens, 128}, dtype));
   }
-  for (const int64_t tokens : {1, 128, 2048}) {
+  for (const int64_t tokens : {1, 128, 200, 2048}) {
     const at::Tensor fused = at::randn({1, tokens, 3, 32, 128}, dtype);
     inputs.push_back(fused.select(2, 1).transpose(1, 2));
   }
+  // Rows this short show the cost of each run of adjacent values.
+  inputs.push_back(
+      at::randn({1, 200, 3, 3, 64}, dtype).select(2, 1).transpose(1, 2));
   std::printf(
-      "\n%-18s %7s %23s %23s\n%26s",
+      "\n%-18s %7s %23s %31s %7s\n%26s",
       dtype == at::kFloat ? "float32" : "bfloat16",
       "at most",
       "contiguous",
       "view of fused q, k, v",
+      "3 x 64",
       "T =");
   for (const at::Tensor& x : inputs) {
     std::printf(" %6d ", static_cast<int>(x.size(2)));
@@ -202,7 +195,7 @@ void print_layers() {
     const at::Tensor x = at::randn({1, tokens, 1024});
     const Action call = [&] { quantizers(layer)(x); };
     const auto ratio = [&] {
-      return median_ratio(call, [&] { layer(x); }, layer->weight);
+      return ratio_of(call, [&] { layer(x); }, layer->weight);
     };
     const double off = ratio();
     attnquant::quantize(owner, attnquant::Recipe::preset("16a8w"), call);

@@ -1,9 +1,10 @@
 // Under AddressSanitizer, buffers of the exact size show any access past a row.
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/attention.h"
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <cmath>
 #include <vector>
 
 namespace attnquant::detail::kernels {
@@ -39,7 +40,8 @@ void check_bounds(Dtype dtype, T one, int64_t columns, bool per_column) {
   using enum Rounding;
   for (const Rounding rounding :
        {kInteger, kSteps, kFloat, kFloatByDivision, kAffine}) {
-    const Grid grid{rounding, ScaleFormat::kFloat32, -1, 1, 1, 1};
+    const Grid grid{
+        rounding, ScaleFormat::kFloat32, -1, 1, describe(Format::kE2M1)};
     make_scales(grid, 0, amax.data(), std::ssize(amax), to.data(), from.data());
     out.assign(out.size(), 0);
     quantize(tile, grid, {to.data(), from.data(), all_zero.data()});
@@ -55,12 +57,101 @@ void check_bounds(Dtype dtype, T one, int64_t columns, bool per_column) {
   quantize_rows(tile, {kInteger, ScaleFormat::kE8M0, -127, 127}, 0);
   EXPECT_EQ(out, ones);
   out.assign(out.size(), 0);
-  quantize_rows(tile, {kSteps, ScaleFormat::kFloat16, -8, 7, 0, 0, true}, 0);
+  quantize_rows(tile, {kSteps, ScaleFormat::kFloat16, -8, 7, {}, true}, 0);
   EXPECT_EQ(out, ones);
   if ((columns & (columns - 1)) == 0) {
     hadamard(tile);
     EXPECT_EQ(out.back(), columns == 1 ? one : T{0});
   }
+}
+
+/// Rows of ones go to codes and back, and attention averages them.
+void check_codes(
+    const Grid& grid,
+    int bits,
+    int64_t channels,
+    int64_t block,
+    int64_t tokens) {
+  const RowFormat format{
+      .grid = grid,
+      .packing = {bits, bits},
+      .channels = channels,
+      .block = block};
+  const int64_t blocks = (channels + block - 1) / block;
+  const int64_t scale_bytes = describe(grid.scale_format).bytes;
+  const int64_t row_bytes = format.packing.row_bytes(channels);
+  std::vector<float> ones(tokens * channels, 1);
+  std::vector<float> out(ones.size());
+  std::vector<char> codes(tokens * row_bytes);
+  std::vector<char> scales(tokens * blocks * scale_bytes);
+  std::vector<char> zero_points(
+      grid.rounding == Rounding::kAffine
+          ? tokens * format.packing.zero_point_bytes(blocks)
+          : 0);
+  const auto floats = [&](std::vector<float>& values) {
+    return Strided{reinterpret_cast<char*>(values.data()), 4 * channels, 4};
+  };
+  Rows rows{
+      .count = tokens,
+      .in = floats(ones),
+      .codes = {codes.data(), row_bytes, 1},
+      .scales = {scales.data(), scale_bytes, tokens * scale_bytes},
+      .zero_points = {zero_points.data(), 1, tokens}};
+  EXPECT_TRUE(transcode(format, rows));
+  rows.out = floats(out);
+  rows.in = {};
+  transcode(format, rows);
+  const auto is_one = [](float value) { return std::abs(value - 1) < 1e-3; };
+  EXPECT_TRUE(std::ranges::all_of(out, is_one));
+
+  const Run run{tokens, codes.data(), rows.scales, rows.zero_points};
+  const Head head{format, true, {&run, 1}, {}, {}, {}, {}};
+  const std::vector<uint8_t> mask(tokens, 1);
+  std::vector<float> coded(channels);
+  std::vector<float> exact(channels);
+  Query query{
+      ones.data(),
+      ones.data(),
+      tokens,
+      mask.data(),
+      coded.data(),
+      exact.data(),
+      0,
+      0};
+  attend({head, head, {&query, 1}, 0.01f, true, 0, tokens});
+  EXPECT_TRUE(std::ranges::all_of(coded, [&](float sum) {
+    return is_one(sum / query.total);
+  }));
+}
+
+TEST(Kernels, StayWithinTheirCodes) {
+  using enum Rounding;
+  const auto mx = [](Format format) {
+    Grid grid = Grid::of(describe(format));
+    grid.scale_format = ScaleFormat::kE8M0;
+    return std::pair(grid, grid.format.bits());
+  };
+  const std::pair<Grid, int> grids[] = {
+      {{kInteger, ScaleFormat::kFloat32, -128, 127}, 8},
+      {{kSteps, ScaleFormat::kFloat16, -8, 7, {}, true}, 4},
+      {{kAffine, ScaleFormat::kFloat32, 0, 7}, 3},
+      mx(Format::kE2M1),
+      mx(Format::kE3M2),
+      mx(Format::kE4M3)};
+  for (int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
+    hwy::SetSupportedTargetsForTest(rest & -rest);
+    for (const auto& [grid, bits] : grids) {
+      for (const auto& [channels, block] :
+           {std::pair(1, 1), {5, 2}, {64, 32}, {80, 24}}) {
+        for (const int64_t tokens : {1, 8, 35}) {
+          SCOPED_TRACE(
+              testing::Message() << bits << " " << channels << " " << tokens);
+          check_codes(grid, bits, channels, block, tokens);
+        }
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Kernels, StayWithinTheirRows) {

@@ -123,5 +123,22 @@ TEST_F(Threads, EachThreadCalibratesItsOwnModel) {
   });
 }
 
+TEST_F(Threads, ShareAFilledCacheAndGrowTheirOwn) {
+  Owner owner;
+  KvCache shared(owner.quantizer, owner.quantizer);
+  shared.append(batches[0], batches[1]);
+  quantize(owner, recipe_with("{constant_amax: 5, keep_last: 2}"));
+  const at::Tensor expected = KvCache(shared).attend(batches[2]);
+  in_threads([&](int) {
+    EXPECT_TRUE(shared.attend(batches[2]).equal(expected));
+    KvCache own = shared;
+    own.append(batches[3], batches[3]);
+    own.attend(batches[2]);
+    cache_usage(owner);
+  });
+  EXPECT_EQ(cache_usage(owner).fused_calls, 1 + 2 * kThreads);
+  EXPECT_EQ(cache_usage(owner).bytes, shared.nbytes());
+}
+
 } // namespace
 } // namespace attnquant::test

@@ -28,8 +28,7 @@ kernels::Strided head_of(
   return {
       static_cast<char*>(const_cast<void*>(t.const_data_ptr())) +
           batch * stride(0) + head * stride(1) + token * stride(2),
-      // A page of one token still has entries of their own size.
-      std::max<int64_t>(stride(2), t.element_size()),
+      stride(2),
       stride(3)};
 }
 
@@ -37,12 +36,31 @@ kernels::Strided head_of(
 class HeadView {
  public:
   HeadView(const Cached& cached, int64_t batch, int64_t head) {
-    for (const auto& [page, offset, tokens] : cached.runs) {
+    const at::Tensor& rows = cached.shape.bytes;
+    const int64_t plane = (rows.size(0) > 1 ? batch : 0) * rows.size(1) + head;
+    const int64_t row_bytes = rows.size(3) * rows.element_size();
+    const auto entries_of = [](const at::Tensor& t) {
+      return t.defined() ? std::pair(t.size(3), t.element_size())
+                         : std::pair<int64_t, int64_t>();
+    };
+    const auto scales = entries_of(cached.shape.scale);
+    const auto zero_points = entries_of(cached.shape.zero_point);
+    runs_.reserve(cached.runs.size());
+    for (const PageRun& run : cached.runs) {
+      const Page& page = *run.page;
+      const auto table = [&](char* address,
+                             std::pair<int64_t, int64_t> entries) {
+        const auto [count, bytes] = entries;
+        return kernels::Strided{
+            address + (plane * count * page.capacity + run.offset) * bytes,
+            bytes,
+            page.capacity * bytes};
+      };
       runs_.push_back(
-          {tokens,
-           head_of(page->bytes, batch, head, offset).data,
-           head_of(page->scale, batch, head, offset),
-           head_of(page->zero_point, batch, head, offset)});
+          {run.tokens,
+           page.addresses[0] + (plane * page.capacity + run.offset) * row_bytes,
+           table(page.addresses[1], scales),
+           table(page.addresses[2], zero_points)});
     }
     if (cached.exact) {
       const at::Tensor& positions = cached.exact->positions;
@@ -82,7 +100,7 @@ class HeadView {
   }
 
   /// Between the basis of the codes and that of the model, either way.
-  void rotate(std::vector<float>& rows) const {
+  void rotate(std::span<float> rows) const {
     if (const int64_t size = head_.format.rotation; head_.format.rotates_back) {
       kernels::hadamard(
           {kernels::Dtype::kFloat32,
@@ -182,10 +200,11 @@ class Attender {
       return std::pair(
           head * group_ + (first + row) % group_, (first + row) / group_);
     };
-    std::vector<float> rotated(count * keys_.channels);
-    std::vector<float> coded(count * width);
-    std::vector<float> exact(count * width);
-    std::vector<kernels::Query> queries(count);
+    c10::SmallVector<float, 2048> memory(count * (keys_.channels + 2 * width));
+    const std::span rotated(memory.data(), count * keys_.channels);
+    const std::span coded(rotated.data() + rotated.size(), count * width);
+    const std::span exact(coded.data() + coded.size(), count * width);
+    c10::SmallVector<kernels::Query, 8> queries(count);
     for (int64_t row = 0; row < count; ++row) {
       const auto [h, t] = head_and_token(row);
       const float* query = head_of(query_, batch, h, t).at<float>(0);

@@ -4,6 +4,7 @@
 #include "backend/cpu/kernels/targets.h"
 
 #include <limits>
+#include <utility>
 
 // Each further target would add compile time, and no wider vector.
 #define HWY_DISABLED_TARGETS \
@@ -69,14 +70,6 @@ HWY_INLINE void multiply(float* values, int64_t count, float factor) {
   }
 }
 
-HWY_INLINE float magnitude(const float* values, int64_t count) {
-  Vector top = all(0);
-  for (int64_t i = 0; i < count; i += kWidth) {
-    top = hn::Max(top, hn::Abs(hn::Load(kWide, values + i)));
-  }
-  return largest(top);
-}
-
 /// The step that spreads values of this size over 16 bits.
 HWY_INLINE float word_step(float size, float max_word = kMaxWord) {
   return std::max(size, 1e-30f) / max_word;
@@ -87,43 +80,68 @@ HWY_INLINE float word_step(float size, float max_word = kMaxWord) {
 template <bool kRest>
 HWY_INLINE void store_words(
     const float* values, Vector inverse_step, int16_t* to) {
-  const hn::Rebind<int16_t, decltype(kSums)> tag;
-  HWY_UNROLL(2)
-  for (int64_t i = 0; i < kChannels; i += kWidth) {
-    Vector x = hn::Mul(hn::Load(kWide, values + i), inverse_step);
-    if constexpr (kRest) {
-      x = hn::Mul(
-          hn::Sub(x, hn::ConvertTo(kWide, hn::NearestInt(x))), all(kMaxWord));
-    }
+  const auto rounded = [&](const float* from) HWY_ATTR {
     // Next to this anchor, a float's low bits are the nearest integer.
     const Vector anchor = all(0x1.8p23f);
-    const Sums word = hn::Sub(
-        hn::BitCast(kSums, hn::Add(x, anchor)), hn::BitCast(kSums, anchor));
-    hn::Store(hn::DemoteTo(tag, word), tag, to + i);
-  }
+    const Vector x = hn::Load(kWide, from);
+    Vector shifted = hn::Add(hn::Mul(x, inverse_step), anchor);
+    if constexpr (kRest) {
+      const Vector rest =
+          hn::Sub(hn::Mul(x, inverse_step), hn::Sub(shifted, anchor));
+      shifted = hn::MulAdd(rest, all(kMaxWord), anchor);
+    }
+    return hn::BitCast(kWords, shifted);
+  };
+  hn::Store(
+      hn::ConcatEven(kWords, rounded(values + kWidth), rounded(values)),
+      kWords,
+      to);
 }
+
+/// Rounding to 16 bits leaves 0.29 steps of each factor, and a typical code is
+/// 0.4 of the largest. This is the error of a sum of `count` products.
+HWY_INLINE float rounding_error(const Reader& reader, int64_t count) {
+  return 0.29f * 0.4f * reader.reach() * std::sqrt(static_cast<float>(count));
+}
+
+// Beyond these errors, a product is repeated on what the rounding left.
+constexpr float kScoreTolerance = 4e-4f;
+/// As a share of the largest channel, which is some 2.5 typical ones.
+constexpr float kSumTolerance = 1.2e-4f;
+
+/// What one query keeps for one slice of the values, besides its sums.
+struct SliceTotals {
+  /// From dynamic zero points.
+  float offset;
+  float squared_error;
+  /// The largest of the sums, when they were last looked at.
+  float size;
+};
 
 /// The queries that share each load.
 struct Group {
   Query* queries;
   int64_t size;
   int64_t visible;
-  /// [slice, step, query, kChannels] of floats, or of words and of their rests.
-  void* factors;
+  /// [slice, step, query, kChannels], for the codes.
+  float* factors;
+  /// The same in 16 bits, and what that leaves. The latter is made on demand.
+  int16_t* words;
   int16_t* rests;
   float steps[kMaxGroup];
-  /// The error of a score that rounding them leaves, for a key's step of 1.
+  /// That of a score, for a key's step of 1.
   float error;
   /// [query, slice], for dynamic zero points.
   float* slice_sums;
-  /// [query, channel], for exact keys. Those lack the shifts of the codes,
-  /// which move all other scores alike.
+  /// [step, query, kChannels], for exact keys. Those lack the shifts of the
+  /// codes, which move all other scores alike.
   float* for_exact;
   float exact_shifts[kMaxGroup];
 
-  /// [query, slice, width] of numbers, and [query, slice] of dynamic offsets.
+  /// [query, slice, width] of numbers, and [query, slice].
   float* sums;
-  float* offset_sums;
+  SliceTotals* totals;
+  /// [query, channel]
   float* exact_sums;
   float exact_weights[kMaxGroup];
 };
@@ -135,24 +153,26 @@ class Pass {
         arena_(arena),
         keys_(attention.keys, attention.first_token, arena),
         values_(attention.values, attention.first_token, arena),
-        key_room_(round_up(keys_.channels, kWidth)),
-        value_room_(round_up(values_.channels, kWidth)),
-        sums_room_(values_.slices * values_.width),
-        factors_(take<float>(arena, std::max(key_room_, value_room_))),
-        shifts_(take<float>(arena, std::max(key_room_, value_room_))) {}
+        sums_room_(values_.slices * values_.width) {
+    const int64_t room = std::max(keys_.room, values_.room) + kChannels;
+    for (float** row : {&factors_, &shifts_, &row_}) {
+      *row = take_zeros<float>(arena, room);
+    }
+  }
 
   void run() {
     const int64_t queries = std::ssize(attention_.queries);
     const int64_t count = round_up(queries, kMaxGroup) / kMaxGroup;
-    const std::span groups(take<Group>(arena_, count), count);
+    const std::span groups(take_zeros<Group>(arena_, count), count);
     keys_.static_map(factors_, shifts_);
+    multiply(factors_, keys_.room, attention_.scale);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t first = queries * i / count;
       groups[i].queries = &attention_.queries[first];
       groups[i].size = queries * (i + 1) / count - first;
       prepare(groups[i]);
     }
-    const int64_t tile = std::min(keys_.tile(), values_.tile());
+    const int64_t tile = std::min(keys_.tile, values_.tile);
     for (first_ = attention_.first_token; first_ < attention_.end_token;
          first_ += tokens_) {
       tokens_ = std::min(
@@ -163,15 +183,12 @@ class Pass {
       padded_ = round_up(tokens_, kChannels);
       keys_.load(first_, tokens_);
       values_.load(first_, tokens_);
-      key_step_ = keys_.steps ? 0 : 1;
-      for (int64_t b = 0; keys_.steps && b < keys_.slices; ++b) {
-        key_step_ =
-            std::max(key_step_, magnitude(keys_.steps + b * kMaxTile, padded_));
-      }
+      key_step_ = keys_.largest_step();
       for (Group& group : groups) {
         if (group.visible > first_) {
           score(group);
-          mix(group, weigh(group));
+          weigh(group);
+          mix(group);
         }
       }
     }
@@ -182,74 +199,94 @@ class Pass {
   }
 
  private:
+  using Table = float[kMaxGroup][kMaxTile];
+
   HWY_NOINLINE void prepare(Group& group) {
-    const int64_t room = keys_.slices * keys_.width;
-    group.factors = take<float>(arena_, group.size * room);
-    group.rests = static_cast<int16_t*>(group.factors) + group.size * room;
+    const int64_t room = group.size * keys_.slices * keys_.width;
+    group.factors = take<float>(arena_, room);
+    group.words = take<int16_t>(arena_, room);
     group.slice_sums = take<float>(arena_, group.size * keys_.slices);
-    group.for_exact = take<float>(arena_, group.size * key_room_);
-    group.sums = take<float>(arena_, group.size * sums_room_);
-    group.offset_sums =
-        take<float>(arena_, round_up(values_.slices, kWidth) * group.size);
-    group.exact_sums = take<float>(arena_, group.size * value_room_);
-    auto* sliced = take<float>(arena_, room);
+    group.for_exact = take<float>(arena_, group.size * keys_.room);
+    group.sums = take_zeros<float>(arena_, group.size * sums_room_);
+    group.totals = take_zeros<SliceTotals>(arena_, group.size * values_.slices);
+    if (!attention_.values.exact.empty()) {
+      group.exact_sums = take_zeros<float>(arena_, group.size * values_.room);
+    }
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
-      query.top = std::numeric_limits<float>::lowest();
-      query.total = 0;
+      widen_row<Float32>(query.for_codes, keys_.channels, row_);
+      group.exact_shifts[g] = dot(row_, shifts_, keys_.room) * attention_.scale;
       group.visible = std::max(group.visible, query.visible);
-      float* row = group.for_exact + g * key_room_;
-      std::copy_n(query.for_codes, keys_.channels, row);
-      multiply(row, key_room_, attention_.scale);
-      group.exact_shifts[g] = dot(row, shifts_, key_room_);
-      // A query that is no number gives no number.
-      query.total += group.exact_shifts[g] * 0;
-      for (int64_t b = 0; b < keys_.slices; ++b) {
-        const int64_t first = b * keys_.block;
-        const int64_t end = std::min(first + keys_.block, keys_.channels);
-        std::transform(
-            row + first,
-            row + end,
-            factors_ + first,
-            sliced + b * keys_.width,
-            std::multiplies());
-        if (keys_.offsets) {
-          group.slice_sums[g * keys_.slices + b] =
-              std::reduce(row + first, row + end);
+      query.top = std::numeric_limits<float>::lowest();
+      // Zero, unless the query is no number, which its words could not say.
+      query.total = group.exact_shifts[g] * 0;
+      lay_out(group, g);
+      if (!attention_.keys.exact.empty()) {
+        widen_row<Float32>(query.for_exact, keys_.channels, row_);
+        for (int64_t i = 0; i < keys_.room; i += kWidth) {
+          float* to = group.for_exact +
+                      (i / kChannels * group.size + g) * kChannels +
+                      i % kChannels;
+          hn::Store(
+              hn::Mul(hn::Load(kWide, row_ + i), all(attention_.scale)),
+              kWide,
+              to);
         }
-      }
-      store_query(group, g, sliced);
-      std::copy_n(query.for_exact, keys_.channels, row);
-      multiply(row, key_room_, attention_.scale);
-    }
-  }
-
-  void store_query(Group& group, int64_t g, const float* sliced) const {
-    const int64_t room = keys_.slices * keys_.width;
-    // A slice's sum of products must fit 32 bits.
-    const float max_word =
-        std::min(kMaxWord, 0x1p24f / static_cast<float>(keys_.width + 1));
-    const float step =
-        keys_.is_integer ? word_step(magnitude(sliced, room), max_word) : 1;
-    group.steps[g] = step;
-    for (int64_t i = 0; i < room; i += kChannels) {
-      const int64_t at = i * group.size + g * kChannels;
-      if (keys_.is_integer) {
-        store_words<false>(
-            sliced + i,
-            all(1 / step),
-            static_cast<int16_t*>(group.factors) + at);
-        store_words<true>(sliced + i, all(1 / step), group.rests + at);
-      } else {
-        std::copy_n(
-            sliced + i, kChannels, static_cast<float*>(group.factors) + at);
       }
     }
     if (keys_.is_integer) {
-      // Rounding leaves 0.29 steps, and a typical code is 0.4 of the largest.
-      const float error = 0.29f * step * 0.4f * keys_.reach() *
-                          std::sqrt(static_cast<float>(keys_.channels));
-      group.error = std::max(group.error, error);
+      round_queries<false>(group, group.words);
+    }
+  }
+
+  /// Slices `row_` as query g of the group, with the keys' static factors.
+  HWY_INLINE void lay_out(Group& group, int64_t g) const {
+    float* to = group.factors + g * kChannels;
+    Vector size = all(0);
+    for (int64_t b = 0; b < keys_.slices; ++b) {
+      const int64_t first = b * keys_.block;
+      const int64_t count = std::min(keys_.block, keys_.channels - first);
+      Vector total = all(0);
+      for (int64_t i = 0; i < keys_.width;
+           i += kChannels, to += group.size * kChannels) {
+        for (const int64_t half : {int64_t{0}, kWidth}) {
+          const int64_t at = std::min(first + i + half, keys_.room);
+          Vector factor = hn::Mul(
+              hn::LoadU(kWide, row_ + at), hn::LoadU(kWide, factors_ + at));
+          if (i + kChannels > count) {
+            factor = hn::IfThenElseZero(
+                hn::FirstN(
+                    kWide, std::clamp<int64_t>(count - i - half, 0, kWidth)),
+                factor);
+          }
+          hn::Store(factor, kWide, to + half);
+          total = hn::Add(total, factor);
+          size = hn::Max(size, hn::Abs(factor));
+        }
+      }
+      if (keys_.offsets) {
+        group.slice_sums[g * keys_.slices + b] = sum(total);
+      }
+    }
+    group.steps[g] = 1;
+    if (keys_.is_integer) {
+      // A slice's sum of products must fit 32 bits.
+      const float max_word =
+          std::min(kMaxWord, 0x1p24f / static_cast<float>(keys_.width + 1));
+      group.steps[g] = word_step(largest(size), max_word);
+      group.error = std::max(
+          group.error, group.steps[g] * rounding_error(keys_, keys_.channels));
+    }
+  }
+
+  template <bool kRest>
+  HWY_INLINE void round_queries(const Group& group, int16_t* words) const {
+    const int64_t room = group.size * keys_.slices * keys_.width;
+    for (int64_t g = 0; g < group.size; ++g) {
+      const Vector inverse = all(1 / group.steps[g]);
+      for (int64_t i = g * kChannels; i < room; i += group.size * kChannels) {
+        store_words<kRest>(group.factors + i, inverse, words + i);
+      }
     }
   }
 
@@ -272,19 +309,23 @@ class Pass {
     }
   }
 
-  HWY_NOINLINE void score(const Group& group) {
-    constexpr float kTolerance = 4e-4f;
+  HWY_NOINLINE void score(Group& group) {
+    const bool needs_rests = group.error * key_step_ > kScoreTolerance;
+    if (needs_rests && !group.rests) {
+      group.rests =
+          take<int16_t>(arena_, group.size * keys_.slices * keys_.width);
+      round_queries<true>(group, group.rests);
+    }
     const auto product = keys_.products.score[group.size - 1];
-    const int64_t factor_bytes =
-        keys_.is_integer ? sizeof(int16_t) : sizeof(float);
     for (int64_t b = 0; b < keys_.slices; ++b) {
       const int64_t at = b * keys_.width * group.size;
       product(
           keys_.slice(b),
-          static_cast<char*>(group.factors) + at * factor_bytes,
+          keys_.is_integer ? static_cast<void*>(group.words + at)
+                           : group.factors + at,
           dots_[0]);
       b == 0 ? add_dots<false>(group, b, 1) : add_dots<true>(group, b, 1);
-      if (group.error * key_step_ > kTolerance) {
+      if (needs_rests) {
         product(keys_.slice(b), group.rests + at, dots_[0]);
         add_dots<true>(group, b, 1 / kMaxWord);
       }
@@ -296,14 +337,15 @@ class Pass {
             scores_[g]);
       }
     }
-    const std::span<const ExactRow> exact = keys_.exact_rows();
-    for (int64_t i = 0; i < std::ssize(exact); ++i) {
+    if (const std::span<const ExactRow> exact = keys_.exact_rows();
+        !exact.empty()) {
+      kFloatProducts.score[group.size - 1](
+          keys_.exact_slice(), group.for_exact, dots_[0]);
       for (int64_t g = 0; g < group.size; ++g) {
-        scores_[g][exact[i].token - first_] =
-            dot(group.for_exact + g * key_room_,
-                keys_.exact_values(i),
-                key_room_) -
-            group.exact_shifts[g];
+        for (int64_t i = 0; i < std::ssize(exact); ++i) {
+          scores_[g][exact[i].token - first_] =
+              dots_[g][i] - group.exact_shifts[g];
+        }
       }
     }
   }
@@ -328,27 +370,29 @@ class Pass {
     std::fill(scores + visible, scores + padded_, kHidden);
   }
 
-  /// Turns scores into weights. Returns whether one token dominates all so far,
-  /// so that 16 bits would be too few for the others.
-  HWY_NOINLINE bool weigh(Group& group) {
+  /// Turns scores into weights.
+  HWY_NOINLINE void weigh(Group& group) {
     const int64_t padded = padded_;
-    float tops[kMaxGroup];
-    for (int64_t g = 0; g < group.size; ++g) {
-      hide(group.queries[g], scores_[g]);
-      Vector top = all(kHidden);
-      for (int64_t i = 0; i < padded; i += kWidth) {
-        top = hn::Max(top, hn::Load(kWide, scores_[g] + i));
-      }
-      tops[g] = largest(top);
-    }
-    bool is_peaked = false;
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
-      if (tops[g] > query.top) {
-        rescale(group, g, hn::GetLane(exp_of(all(query.top - tops[g]))));
-        query.top = tops[g];
+      hide(query, scores_[g]);
+      Vector top = all(kHidden);
+      for (int64_t i = 0; i < padded; i += kChannels) {
+        top = hn::Max(
+            top,
+            hn::Max(
+                hn::Load(kWide, scores_[g] + i),
+                hn::Load(kWide, scores_[g] + i + kWidth)));
       }
-      const Vector top = all(query.top);
+      if (!hn::AllFalse(kWide, hn::Gt(top, all(query.top)))) {
+        const float earlier = std::exchange(query.top, largest(top));
+        if (query.total != 0) {
+          rescale(group, g, hn::GetLane(exp_of(all(earlier - query.top))));
+        }
+      }
+    }
+    for (int64_t g = 0; g < group.size; ++g) {
+      const Vector top = all(group.queries[g].top);
       Vector total = all(0);
       for (int64_t i = 0; i < padded; i += kWidth) {
         const Vector weight =
@@ -356,91 +400,93 @@ class Pass {
         hn::Store(weight, kWide, scores_[g] + i);
         total = hn::Add(total, weight);
       }
-      query.total += sum(total);
-      heaviest_[g] = hn::GetLane(exp_of(hn::Sub(all(tops[g]), top)));
-      is_peaked |= 4 * heaviest_[g] > query.total;
+      group.queries[g].total += sum(total);
     }
-    return is_peaked;
   }
 
   void rescale(Group& group, int64_t g, float factor) const {
-    const int64_t slices_room = round_up(values_.slices, kWidth);
     multiply(group.sums + g * sums_room_, sums_room_, factor);
-    multiply(group.offset_sums + g * slices_room, slices_room, factor);
-    multiply(group.exact_sums + g * value_room_, value_room_, factor);
+    for (SliceTotals& totals :
+         std::span(group.totals + g * values_.slices, values_.slices)) {
+      totals = {
+          totals.offset * factor,
+          totals.squared_error * factor * factor,
+          totals.size * factor};
+    }
+    if (group.exact_sums) {
+      multiply(group.exact_sums + g * values_.room, values_.room, factor);
+    }
     group.exact_weights[g] *= factor;
     group.queries[g].total *= factor;
   }
 
-  HWY_NOINLINE void mix(Group& group, bool is_peaked) {
-    const std::span<const ExactRow> exact = values_.exact_rows();
-    for (int64_t i = 0; i < std::ssize(exact); ++i) {
+  HWY_NOINLINE void mix(Group& group) {
+    constexpr float kOnes[kMaxGroup] = {1, 1, 1, 1};
+    if (const std::span<const ExactRow> exact = values_.exact_rows();
+        !exact.empty()) {
       for (int64_t g = 0; g < group.size; ++g) {
-        const float weight =
-            std::exchange(scores_[g][exact[i].token - first_], 0);
-        add_scaled(
-            values_.exact_values(i),
-            weight,
-            value_room_,
-            group.exact_sums + g * value_room_);
-        group.exact_weights[g] += weight;
+        // The product takes tokens in pairs.
+        dots_[g][std::min(std::ssize(exact), kMaxTile - 1)] = 0;
+        for (int64_t i = 0; i < std::ssize(exact); ++i) {
+          dots_[g][i] = std::exchange(scores_[g][exact[i].token - first_], 0);
+          group.exact_weights[g] += dots_[g][i];
+        }
       }
+      kFloatProducts.mix[group.size - 1](
+          values_.exact_slice(), dots_, kOnes, group.exact_sums, values_.room);
     }
     for (int64_t b = 0; b < values_.slices; ++b) {
-      const auto& weights = values_.steps ? apply_steps(group, b) : scores_;
-      float factors[kMaxGroup] = {1, 1, 1, 1};
-      const auto product = [&](const void* by) {
+      const auto product = [&](const void* weights, const float* factors) {
         values_.products.mix[group.size - 1](
             values_.slice(b),
-            by,
+            weights,
             factors,
             group.sums + b * values_.width,
             sums_room_);
       };
+      float steps[kMaxGroup] = {};
+      const Table& weights = weights_of_slice(group, b, steps);
       if (!values_.is_integer) {
-        product(weights);
+        product(weights, kOnes);
         continue;
       }
-      std::transform(
-          heaviest_, heaviest_ + group.size, factors, [](float size) {
-            return word_step(size);
-          });
-      round_weights<false>(group, weights, factors);
-      product(words_);
-      if (is_peaked) {
-        round_weights<true>(group, weights, factors);
-        std::ranges::for_each(
-            factors, [](float& factor) { factor /= kMaxWord; });
-        product(words_);
+      round_weights<false>(group, weights, steps);
+      product(words_, steps);
+      if (!accepts_error(group, b, steps)) {
+        round_weights<true>(group, weights, steps);
+        std::ranges::for_each(steps, [](float& step) { step /= kMaxWord; });
+        product(words_, steps);
       }
     }
   }
 
-  using Weights = float[kMaxGroup][kMaxTile];
-
-  HWY_INLINE const Weights& apply_steps(Group& group, int64_t b) {
-    const float* steps = values_.steps + b * kMaxTile;
+  /// Times the slice's dynamic steps. Also finds each query's step for 16 bits.
+  HWY_INLINE const Table& weights_of_slice(
+      Group& group, int64_t b, float* word_steps) {
+    const float* steps = values_.steps ? values_.steps + b * kMaxTile : nullptr;
     const int64_t padded = padded_;
-    for (int64_t g = 0; g < group.size; ++g) {
+    for (int64_t g = 0; (steps || values_.is_integer) && g < group.size; ++g) {
       Vector top = all(0);
       for (int64_t i = 0; i < padded; i += kWidth) {
-        const Vector weight = hn::Mul(
-            hn::Load(kWide, scores_[g] + i), hn::Load(kWide, steps + i));
-        hn::Store(weight, kWide, dots_[g] + i);
+        Vector weight = hn::Load(kWide, scores_[g] + i);
+        if (steps) {
+          weight = hn::Mul(weight, hn::Load(kWide, steps + i));
+          hn::Store(weight, kWide, dots_[g] + i);
+        }
         top = hn::Max(top, hn::Abs(weight));
       }
-      heaviest_[g] = largest(top);
+      word_steps[g] = word_step(largest(top));
       if (values_.offsets) {
-        group.offset_sums[g * round_up(values_.slices, kWidth) + b] +=
+        group.totals[g * values_.slices + b].offset +=
             dot(scores_[g], values_.offsets + b * kMaxTile, padded);
       }
     }
-    return dots_;
+    return steps ? dots_ : scores_;
   }
 
   template <bool kRest>
   HWY_INLINE void round_weights(
-      const Group& group, const Weights& weights, const float* steps) {
+      const Group& group, const Table& weights, const float* steps) {
     const int64_t padded = padded_;
     for (int64_t g = 0; g < group.size; ++g) {
       const Vector inverse = all(1 / steps[g]);
@@ -450,26 +496,61 @@ class Pass {
     }
   }
 
-  HWY_NOINLINE void finish(const Group& group) const {
+  /// Not if heavy tokens have small values, as sinks and rows of zeros do. The
+  /// light ones then make the sums, and need more than 16 bits.
+  HWY_INLINE bool accepts_error(
+      Group& group, int64_t b, const float* steps) const {
+    const float per_step = rounding_error(values_, tokens_);
+    float squares[kMaxGroup];
     for (int64_t g = 0; g < group.size; ++g) {
-      const Query& query = group.queries[g];
-      const float coded_weight = query.total - group.exact_weights[g];
-      for (int64_t b = 0, c = 0; b < values_.slices; ++b) {
-        const float* sums = group.sums + g * sums_room_ + b * values_.width;
-        const float offset =
-            group.offset_sums[g * round_up(values_.slices, kWidth) + b];
-        for (int64_t i = 0; i < values_.block && c < values_.channels;
-             ++i, ++c) {
-          const float number =
-              sums[values_.is_integer ? IntegerRows::place(i) : i];
-          query.coded_part[c] =
-              number * factors_[c] + offset + shifts_[c] * coded_weight;
+      SliceTotals& totals = group.totals[g * values_.slices + b];
+      const auto square = [](float x) { return x * x; };
+      squares[g] = totals.squared_error + square(steps[g] * per_step);
+      if (squares[g] > square(kSumTolerance * totals.size)) {
+        totals.size = magnitude(
+            group.sums + g * sums_room_ + b * values_.width, values_.width);
+        if (squares[g] > square(kSumTolerance * totals.size)) {
+          return false;
         }
       }
-      std::copy_n(
-          group.exact_sums + g * value_room_,
-          values_.channels,
-          query.exact_part);
+    }
+    for (int64_t g = 0; g < group.size; ++g) {
+      group.totals[g * values_.slices + b].squared_error = squares[g];
+    }
+    return true;
+  }
+
+  HWY_NOINLINE void finish(const Group& group) const {
+    const hn::Full128<float> four;
+    for (int64_t g = 0; g < group.size; ++g) {
+      const Query& query = group.queries[g];
+      const auto coded_weight =
+          hn::Set(four, query.total - group.exact_weights[g]);
+      for (int64_t b = 0; b < values_.slices; ++b) {
+        const float* sums = group.sums + g * sums_room_ + b * values_.width;
+        const auto offset =
+            hn::Set(four, group.totals[g * values_.slices + b].offset);
+        const size_t first = b * values_.block;
+        const size_t count =
+            std::min(values_.block, values_.channels - b * values_.block);
+        for (size_t i = 0; i < count; i += 4) {
+          const auto number = hn::Load(
+              four, sums + (values_.is_integer ? IntegerRows::place(i) : i));
+          const auto shift = hn::MulAdd(
+              hn::LoadU(four, shifts_ + first + i), coded_weight, offset);
+          hn::StoreU(
+              hn::MulAdd(number, hn::LoadU(four, factors_ + first + i), shift),
+              four,
+              row_ + first + i);
+        }
+      }
+      narrow_row<Float32>(row_, values_.channels, query.coded_part);
+      if (group.exact_sums) {
+        narrow_row<Float32>(
+            group.exact_sums + g * values_.room,
+            values_.channels,
+            query.exact_part);
+      }
     }
   }
 
@@ -477,22 +558,21 @@ class Pass {
   Arena& arena_;
   Reader keys_;
   Reader values_;
-  const int64_t key_room_;
-  const int64_t value_room_;
   const int64_t sums_room_;
   /// The static map of the keys, and in the end that of the values.
-  float* const factors_;
-  float* const shifts_;
+  float* factors_ = nullptr;
+  float* shifts_ = nullptr;
+  /// A query on its way in, or an output on its way out.
+  float* row_ = nullptr;
 
   // The present tile.
   int64_t first_ = 0;
   int64_t tokens_ = 0;
   int64_t padded_ = 0;
   float key_step_ = 0;
-  float heaviest_[kMaxGroup] = {};
-  HWY_ALIGN Weights dots_ = {};
-  HWY_ALIGN Weights scores_ = {};
-  HWY_ALIGN int16_t words_[kMaxGroup][kMaxTile] = {};
+  HWY_ALIGN Table dots_;
+  HWY_ALIGN Table scores_;
+  HWY_ALIGN int16_t words_[kMaxGroup][kMaxTile];
 };
 
 } // namespace

@@ -46,7 +46,8 @@ struct Query {
   /// Null, or an entry for each token.
   const void* mask;
 
-  // The results. The output is the sum of both parts, over `total`.
+  // The results. The output is the sum of both parts, over `total`. The second
+  // is not written if no value is exact.
   float* coded_part;
   float* exact_part;
   /// Each token weighs exp(score - top), and all of them `total`.

@@ -74,20 +74,7 @@ class Unpacker {
   /// Reads no byte past the codes.
   HWY_INLINE void run(const uint8_t* in, int64_t count, uint8_t* out) const {
     if (bits_ == 4) {
-      const hn::ScalableTag<uint8_t> tag;
-      const auto table = hn::LoadDup128(tag, nibbles);
-      walk<hn::MaxLanes(tag)>(
-          in,
-          count,
-          2 * hn::MaxLanes(tag),
-          [&](const uint8_t* from, int64_t i) HWY_ATTR {
-            const auto x = hn::LoadU(tag, from);
-            hn::StoreInterleaved2(
-                hn::TableLookupBytes(table, hn::And(x, hn::Set(tag, 15))),
-                hn::TableLookupBytes(table, hn::ShiftRight<4>(x)),
-                tag,
-                out + i);
-          });
+      run_nibbles(in, count, out);
     } else if (bits_ == 8) {
       std::memcpy(out, in, count);
     } else {
@@ -119,6 +106,37 @@ class Unpacker {
       std::memcpy(last, in + at, bytes - at);
       action(last, i);
     }
+  }
+
+  HWY_INLINE void run_nibbles(
+      const uint8_t* in, int64_t count, uint8_t* out) const {
+    const hn::ScalableTag<uint8_t> tag;
+    const hn::Repartition<uint64_t, decltype(tag)> eights;
+    constexpr int64_t kBytes = hn::MaxLanes(tag);
+    // Interleaving works within 128 bits. It gives the order of the stream if
+    // each 128 bits take eight bytes from either half of the vector.
+    const auto lane = hn::Iota(eights, 0);
+    const auto order = hn::IndicesFromVec(
+        eights,
+        hn::Add(
+            hn::ShiftRight<1>(lane),
+            hn::IfThenElseZero(
+                hn::TestBit(lane, hn::Set(eights, 1)),
+                hn::Set(eights, kBytes / 16))));
+    const auto table = hn::LoadDup128(tag, nibbles);
+    walk<kBytes>(
+        in, count, 2 * kBytes, [&](const uint8_t* from, int64_t i) HWY_ATTR {
+          const auto x = hn::BitCast(
+              tag,
+              hn::TableLookupLanes(
+                  hn::BitCast(eights, hn::LoadU(tag, from)), order));
+          const auto low =
+              hn::TableLookupBytes(table, hn::And(x, hn::Set(tag, 15)));
+          const auto high = hn::TableLookupBytes(table, hn::ShiftRight<4>(x));
+          hn::StoreU(hn::InterleaveLower(tag, low, high), tag, out + i);
+          hn::StoreU(
+              hn::InterleaveUpper(tag, low, high), tag, out + i + kBytes);
+        });
   }
 
   HWY_NOINLINE void run_any_width(

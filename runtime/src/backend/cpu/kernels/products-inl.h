@@ -46,6 +46,15 @@ HWY_INLINE float sum(Vector v) {
   return hn::GetLane(hn::SumOfLanes(kWide, v));
 }
 
+/// `values` is aligned, and is read up to a whole vector.
+HWY_INLINE float magnitude(const float* values, int64_t count) {
+  Vector top = all(0);
+  for (int64_t i = 0; i < count; i += kWidth) {
+    top = hn::Max(top, hn::Abs(hn::Load(kWide, values + i)));
+  }
+  return largest(top);
+}
+
 /// Adds the products of each two neighbours.
 HWY_INLINE Sums add_products(Words a, Words b, Sums sums) {
   Sums odd = hn::Zero(kSums);
@@ -105,8 +114,8 @@ struct IntegerRows {
   }
 
   /// Interleaving works within 128 bits, so it deals out channels in fours.
-  static constexpr int64_t place(int64_t channel) {
-    const int64_t within = channel % kChannels;
+  static constexpr size_t place(size_t channel) {
+    const size_t within = channel % kChannels;
     return channel - within + within % 8 / 4 * kWidth + within / 8 * 4 +
            within % 4;
   }
@@ -122,6 +131,13 @@ struct FloatRows {
     const T* from = reinterpret_cast<const T*>(row) + half * kWidth;
     if constexpr (std::is_same_v<T, float>) {
       return hn::LoadU(kWide, from);
+#if !ATTNQUANT_CONVERTS_FLOAT16
+    } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
+      const hn::Rebind<uint16_t, decltype(kWide)> tag;
+      return Float16::widen(
+          hn::PromoteTo(
+              kSums, hn::LoadU(tag, reinterpret_cast<const uint16_t*>(from))));
+#endif
     } else {
       return hn::PromoteTo(
           kWide, hn::LoadU(hn::Rebind<T, decltype(kWide)>(), from));
@@ -328,6 +344,8 @@ struct Products {
   void (*mix[kMaxGroup])(Slice, const void*, const float*, float*, int64_t);
   int64_t element_bytes;
 };
+
+constexpr Products kFloatProducts = Products::of<FloatRows<float>>();
 
 } // namespace attnquant::detail::kernels::HWY_NAMESPACE::wide
 HWY_AFTER_NAMESPACE();

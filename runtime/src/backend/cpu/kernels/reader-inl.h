@@ -20,12 +20,15 @@ namespace attnquant::detail::kernels::HWY_NAMESPACE::wide {
 
 using Arena = std::pmr::monotonic_buffer_resource;
 
-/// Aligned, and all zeros.
 template <typename T>
 T* take(Arena& arena, int64_t count) {
-  const size_t bytes = round_up(count * sizeof(T), HWY_ALIGNMENT);
+  return static_cast<T*>(arena.allocate(count * sizeof(T), sizeof(Vector)));
+}
+
+template <typename T>
+T* take_zeros(Arena& arena, int64_t count) {
   return static_cast<T*>(
-      std::memset(arena.allocate(bytes + 1, HWY_ALIGNMENT), 0, bytes));
+      std::memset(take<T>(arena, count), 0, count * sizeof(T)));
 }
 
 /// A value is (number * unit + centre - zero point) * step + bias, where the
@@ -41,6 +44,7 @@ class Reader {
         block(head.format.block > 0 ? head.format.block : channels),
         slices((channels + block - 1) / block),
         width(round_up(block, kChannels)),
+        room(round_up(channels, kChannels)),
         grid_(head.format.grid),
         run_(head.runs.data()),
         offset_(first_token),
@@ -55,31 +59,23 @@ class Reader {
     stride_ = padded * products.element_bytes;
     row_bytes_ =
         head.has_codes ? head.format.packing.row_bytes(channels) : stride_;
-    ahead_stride_ =
-        2 * row_bytes_ / (round_up(channels, kChannels) / kChannels);
-    staged_ = static_cast<char*>(
-        arena.allocate(tile() * stride_ + kSlack, HWY_ALIGNMENT));
+    ahead_stride_ = 2 * row_bytes_ / (room / kChannels);
+    tile = std::clamp(
+        kTileBytes / stride_ / kChannels * kChannels, kChannels, kMaxTile);
+    staged_ = take<char>(arena, tile * stride_ + kSlack);
     if (head.has_codes && !is_integer) {
-      bytes_ = static_cast<uint8_t*>(
-          arena.allocate(tile() * padded + kSlack, HWY_ALIGNMENT));
+      bytes_ = take<uint8_t>(arena, tile * padded + kSlack);
     }
     if (head.format.block > 0) {
       steps = take<float>(arena, slices * kMaxTile + kCodeSlack);
       if (head.runs.front().zero_points.data || grid_.middle != centre) {
-        offsets = take<float>(arena, slices * kMaxTile + kCodeSlack);
+        offsets = take_zeros<float>(arena, slices * kMaxTile);
       }
     }
-    exact_values_ = take<float>(
-        arena,
-        std::min<int64_t>(std::ssize(head.exact), kMaxTile) *
-            round_up(channels, kWidth));
-  }
-
-  /// As many tokens as leave room in the first-level cache.
-  int64_t tile() const {
-    constexpr int64_t kBytes = 8192;
-    return std::clamp(
-        kBytes / stride_ / kChannels * kChannels, kChannels, kMaxTile);
+    if (!head.exact.empty()) {
+      exact_values_ = take<float>(
+          arena, round_up(std::min(std::ssize(head.exact), tile), 4) * room);
+    }
   }
 
   /// How many tokens the next tile can have.
@@ -102,7 +98,7 @@ class Reader {
     ahead_ = is_last ? run_[1].rows : run_->rows + offset_ * row_bytes_;
     for (int64_t b = 0; steps && b < slices; ++b) {
       const Strided& scales = run_[is_last].scales;
-      for (int64_t i = 0; i < tile() * scales.row_stride;
+      for (int64_t i = 0; i < tile * scales.row_stride;
            i += HWY_ALIGNMENT / 2) {
         hwy::Prefetch(scales.at<char>(is_last ? 0 : offset_, b) + i);
       }
@@ -124,8 +120,25 @@ class Reader {
   std::span<const ExactRow> exact_rows() const {
     return {exact_ - exact_count_, exact_};
   }
-  const float* exact_values(int64_t index) const {
-    return exact_values_ + index * round_up(channels, kWidth);
+  /// Their values, as float32.
+  Slice exact_slice() const {
+    const auto* rows = reinterpret_cast<const char*>(exact_values_);
+    return {
+        rows,
+        room * bytes_of(Dtype::kFloat32),
+        exact_count_,
+        room / kChannels,
+        rows,
+        0};
+  }
+
+  /// Of the tile's dynamic ones, or 1.
+  float largest_step() const {
+    float result = steps ? 0 : 1;
+    for (int64_t b = 0; steps && b < slices; ++b) {
+      result = std::max(result, magnitude(steps + b * kMaxTile, tokens_));
+    }
+    return result;
   }
 
   /// For each channel, value = number * factor + shift, before dynamic scales.
@@ -142,11 +155,20 @@ class Reader {
                       : 0;
     }
     if (!varies) {
-      std::fill_n(factors, channels, factors[0]);
-      std::fill_n(shifts, channels, shifts[0]);
+      const Vector factor = all(factors[0]);
+      const Vector shift = all(shifts[0]);
+      for (int64_t c = 0; c < channels; c += kWidth) {
+        hn::Store(factor, kWide, factors + c);
+        hn::Store(shift, kWide, shifts + c);
+      }
     }
-    for (int64_t c = 0; head.bias.data && c < channels; ++c) {
-      shifts[c] += *head.bias.at<float>(0, c);
+    if (const Strided bias = head.bias; bias.column_stride == sizeof(float)) {
+      std::transform(
+          shifts, shifts + channels, bias.at<float>(0), shifts, std::plus());
+    } else if (bias.data) {
+      for (int64_t c = 0; c < channels; ++c) {
+        shifts[c] += *bias.at<float>(0, c);
+      }
     }
   }
 
@@ -154,15 +176,16 @@ class Reader {
   float reach() const {
     return std::max(grid_.hi - centre, centre - grid_.lo) / unit_;
   }
-  float unit() const {
-    return unit_;
-  }
 
   const Head& head;
   const int64_t channels;
   const int64_t block;
   const int64_t slices;
   const int64_t width;
+  /// For all the channels, without slices.
+  const int64_t room;
+  /// The most tokens to load at once.
+  int64_t tile = 0;
   Products products = {};
   bool is_integer = false;
   float centre = 0;
@@ -172,6 +195,8 @@ class Reader {
   float* offsets = nullptr;
 
  private:
+  /// A tile of keys and one of values leave room in the first-level cache.
+  static constexpr int64_t kTileBytes = 8192;
   /// Holds what unpacking writes, and the products read, past the last row.
   static constexpr int64_t kSlack = 2 * kCodeSlack + kChannels * sizeof(float);
 
@@ -189,7 +214,7 @@ class Reader {
       unit_ = head.has_codes ? half_factor(format) : 1;
     } else {
       products = head.format.dtype == Dtype::kFloat32
-                     ? Products::of<FloatRows<float>>()
+                     ? kFloatProducts
                      : Products::of<FloatRows<hwy::bfloat16_t>>();
     }
   }
@@ -286,10 +311,14 @@ class Reader {
     for (exact_count_ = 0;
          exact_ != head.exact.end() && exact_->token < end_token;
          ++exact_) {
-      float* to = exact_values_ + exact_count_++ * round_up(channels, kWidth);
+      float* to = exact_values_ + exact_count_++ * room;
       with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
         widen_row<Storage>(exact_->values, channels, to);
       });
+      std::fill(to + channels, to + room, 0.0f);
+    }
+    if (exact_count_ % 2 != 0) {
+      std::fill_n(exact_values_ + exact_count_ * room, room, 0.0f);
     }
   }
 

@@ -126,7 +126,10 @@ struct BFloat16 : EvenOdd {
   }
 };
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+#undef ATTNQUANT_CONVERTS_FLOAT16
+#define ATTNQUANT_CONVERTS_FLOAT16 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+
+#if ATTNQUANT_CONVERTS_FLOAT16
 
 struct Float16 : Float32 {
   using Element = hwy::float16_t;

@@ -1,0 +1,99 @@
+// ggml's flash attention, from a library that is found at run time.
+#pragma once
+
+#include "timing.h"
+
+#include <ATen/core/Tensor.h>
+#include <dlfcn.h>
+
+#include <cmath>
+#include <memory>
+#include <stdexcept>
+
+namespace bench {
+
+class Ggml {
+ public:
+  enum Type { kFloat32 = 0, kQ4 = 2, kQ8 = 8 };
+
+  /// `path` is that of libggml-cpu.
+  explicit Ggml(const char* path) : library_(dlopen(path, RTLD_NOW)) {
+    if (!library_) {
+      throw std::runtime_error(dlerror());
+    }
+  }
+
+  /// One decoding step over its own copy of k and v, which is left in `out`.
+  /// All are contiguous [1, head, token, channel].
+  Action attention(
+      Type type,
+      const at::Tensor& q,
+      const at::Tensor& k,
+      const at::Tensor& v,
+      int threads,
+      const at::Tensor& out) const {
+    struct Parameters {
+      size_t bytes;
+      void* buffer;
+      bool no_alloc;
+    };
+    // Each step takes some more for its work.
+    const size_t bytes = k.nbytes() + (size_t{16} << 20);
+    const std::shared_ptr<void> context(
+        call<void*>("ggml_init", Parameters{bytes, nullptr, false}),
+        [this](void* c) { call<void>("ggml_free", c); });
+    const auto tensor = [&](Type as, const at::Tensor& x) {
+      void* t = call<void*>(
+          "ggml_new_tensor_3d",
+          context.get(),
+          as,
+          x.size(3),
+          x.size(2),
+          x.size(1));
+      call<size_t>(
+          "ggml_quantize_chunk",
+          as,
+          x.const_data_ptr(),
+          call<void*>("ggml_get_data", t),
+          int64_t{0},
+          x.size(1) * x.size(2),
+          x.size(3),
+          nullptr);
+      return t;
+    };
+    const auto scale = static_cast<float>(1 / std::sqrt(q.size(3)));
+    void* result = call<void*>(
+        "ggml_flash_attn_ext",
+        context.get(),
+        tensor(kFloat32, q),
+        tensor(type, k),
+        tensor(type, v),
+        nullptr,
+        scale,
+        0.0f,
+        0.0f);
+    void* graph = call<void*>("ggml_new_graph", context.get());
+    call<void>("ggml_build_forward_expand", graph, result);
+    return [=, this] {
+      call<int>("ggml_graph_compute_with_ctx", context.get(), graph, threads);
+      std::copy_n(
+          call<float*>("ggml_get_data", result),
+          out.numel(),
+          out.mutable_data_ptr<float>());
+    };
+  }
+
+ private:
+  template <typename Result, typename... Args>
+  Result call(const char* name, Args... args) const {
+    void* function = dlsym(library_, name);
+    if (!function) {
+      throw std::runtime_error(std::string("ggml lacks ") + name);
+    }
+    return reinterpret_cast<Result (*)(Args...)>(function)(args...);
+  }
+
+  void* library_;
+};
+
+} // namespace bench
