@@ -10,10 +10,17 @@ from llama_reference import Reference
 from safetensors.numpy import load_file
 
 RECIPE_FILES = {"int4": "{num_bits: 4}", "per_head": "{num_bits: 8, axis: 1}"}
-PRESETS = ["int8_kv", "fp8_kv", "fp8_qkv", "int8_per_token_kv"]
+PRESETS = ["int8_kv", "fp8_kv", "fp8_qkv", "int8_per_token_kv", "nvfp4_rotate_kv", "int4_kv"]
+LABELS = [*PRESETS, *RECIPE_FILES]
 # Two layers of keys and values, each with two heads of 16 channels.
 CACHED_PER_TOKEN = 2 * 2 * 2 * 16
 CONTEXT = 100
+CACHE_TOKENS = 65536
+SEARCH_BITS = 4.5
+
+
+def rms(x):
+    return np.sqrt(np.mean(x**2))
 
 
 class DemoTest(DemoCase):
@@ -29,21 +36,34 @@ class DemoTest(DemoCase):
         cls.run_offline(
             *(f"--recipe={recipe}" for recipe in recipes),
             *("--context", str(CONTEXT), "--score-tokens", "150", "--time", "1"),
+            *(f"--cache-tokens={CACHE_TOKENS}", f"--search={SEARCH_BITS}"),
         )
         cls.reference = Reference(cls.model)
         cls.original = read_scores(cls.output / "original.json")["float"]
-        cls.cache, cls.product, cls.codes = (
-            read_scores(cls.output / f"{name}.json") for name in ("cache", "product", "codes")
+        cls.cache, cls.product, cls.kv_cache = (
+            read_scores(cls.output / f"{name}.json") for name in ("cache", "product", "kv_cache")
         )
+        cls.costs = read_json(cls.output / "kv_cache-costs.json")
 
-    def run_original(self, config_changes=None, **prompt_changes):
+    def changed_job(self, config_changes=None, **job_changes):
         model = self.copy_of_model()
         config = self.reference.config | (config_changes or {})
         (model / "config.json").write_text(json.dumps(config))
-        job = self.job | {"model": str(model), "prompt": self.job["prompt"] | prompt_changes}
+        job = self.job | {"model": str(model), "cache_tokens": 1, "search_bits": 0} | job_changes
         (model / "job.json").write_text(json.dumps(job))
-        program = BUILD_DIR / "examples" / "llama" / "llama-original"
-        return model, subprocess.run([program, model], capture_output=True, text=True)
+        return model
+
+    def run_program(self, name, folder):
+        program = BUILD_DIR / "examples" / "llama" / f"llama-{name}"
+        return subprocess.run([program, folder], capture_output=True, text=True)
+
+    def run_original(self, config_changes=None, **prompt_changes):
+        folder = self.changed_job(config_changes, prompt=self.job["prompt"] | prompt_changes)
+        return folder, self.run_program("original", folder)
+
+    def logits(self, folder, program, label):
+        values = np.fromfile(folder / f"{program}-{label}.f32", np.float32)
+        return values.reshape(-1, self.reference.config["vocab_size"])
 
     def test_model_never_mentions_attnquant(self):
         for name in ("config.h", "model.h", "model.cpp", "floats/cache.h"):
@@ -59,16 +79,18 @@ class DemoTest(DemoCase):
         prompt, answer = self.job["prompt"]["tokens"], self.original["tokens"]
         self.assertEqual(len(answer), 32)
         expected = self.reference.logits(prompt + answer[:-1])
-        logits = np.fromfile(self.output / "logits.f32", np.float32).reshape(expected.shape)
-        np.testing.assert_allclose(logits, expected, atol=5e-5)
+        for program in ("original", "kv_cache"):
+            logits = self.logits(self.output, program, "float")
+            np.testing.assert_allclose(logits, expected, atol=5e-5, err_msg=program)
         self.assertEqual(answer, expected[len(prompt) - 1 :].argmax(-1).tolist())
 
     def test_logits_keep_their_bits_until_a_recipe_is_applied(self):
         hashes = self.original["logit_hashes"]
         self.assertEqual(len(hashes), 3)  # Two scored windows, and the generation.
         self.assertEqual(self.cache["float"]["logit_hashes"], hashes)
-        for label in (*PRESETS, *RECIPE_FILES):
-            self.assertFalse({*self.cache[label]["logit_hashes"]} & {*hashes}, label)
+        self.assertEqual(self.product["float"]["logit_hashes"], hashes)
+        for label in LABELS:
+            self.assertFalse({*self.product[label]["logit_hashes"]} & {*hashes}, label)
 
     def test_calibration_sees_the_rotated_keys_and_no_unwritten_row(self):
         state = load_file(self.output / "fp8_qkv.safetensors")
@@ -82,27 +104,86 @@ class DemoTest(DemoCase):
         self.assertEqual([x.size for name, x in state.items() if name.endswith("_amax")], [2] * 4)
 
     def test_cache_and_product_placement_give_the_same_bits(self):
-        for label in (*PRESETS, "int4"):
+        for label in {*LABELS} - {"int4_kv"}:
             expected = self.cache[label]["logit_hashes"]
             self.assertEqual(self.product[label]["logit_hashes"], expected, label)
 
-    def test_codes_give_the_same_bits_from_fewer_bytes(self):
-        float_bytes = CACHED_PER_TOKEN * CONTEXT * 4
-        self.assertEqual(self.original["cache_bytes"], float_bytes)
-        for label, share in {"int8_kv": 4, "fp8_kv": 4, "per_head": 4, "int4": 8}.items():
+    def test_kv_cache_decodes_as_fake_quantization_does(self):
+        # With one layer both programs round the same keys and values, so no code can differ.
+        folder = self.changed_job({"num_hidden_layers": 1})
+        for program in ("kv-cache", "product"):
+            result = self.run_program(program, folder)
+            self.assertEqual(result.returncode, 0, result.stderr)
+        for label in LABELS:
             with self.subTest(label):
-                expected = self.cache[label]["logit_hashes"]
-                self.assertEqual(self.codes[label]["logit_hashes"], expected)
-                self.assertEqual(self.codes[label]["cache_bytes"], float_bytes // share)
+                logits = self.logits(folder, "kv_cache", label)
+                self.assertEqual(len(logits), len(self.job["prompt"]["tokens"]) + 31)
+                expected = self.logits(folder, "product", label)
+                np.testing.assert_allclose(logits, expected, rtol=0, atol=5e-4)
+                harm = rms(expected - self.logits(folder, "product", "float"))
+                self.assertLess(rms(logits - expected), harm / 100)
+
+    def test_kv_cache_costs_the_whole_model_what_fake_quantization_does(self):
+        # The first layer's last bits may move a value of the second to the next code.
+        for label in LABELS:
+            with self.subTest(label):
+                error = self.product[label]["logit_error"]
+                self.assertAlmostEqual(self.kv_cache[label]["logit_error"] / error, 1, delta=0.01)
+
+    def test_bytes_agree_with_the_bits_that_compare_counts(self):
+        values = CACHED_PER_TOKEN * CACHE_TOKENS
+        original = read_json(self.output / "original-costs.json")["float"]
+        self.assertEqual(original["cache_bytes"], values * 4)
+        # A head of 16 channels has one scale: of 32 bits, of 8 in NVFP4, and of 16 in int4_kv.
+        widths = {"int8_per_token_kv": 10, "nvfp4_rotate_kv": 4.5, "int4_kv": 5, "int4": 4}
+        for label in LABELS:
+            with self.subTest(label):
+                bits = self.costs[label]["comparison"]["bits_per_value"]
+                self.assertAlmostEqual(bits, widths.get(label, 8), delta=0.05)
+                held = self.costs[label]["cache_bytes"] * 8 / values
+                self.assertAlmostEqual(held, bits, delta=bits / 8)
+
+    def test_attention_reads_the_codes_and_makes_no_floats(self):
+        for label in LABELS:
+            with self.subTest(label):
+                self.assertGreater(self.costs[label]["fused_calls"], 0)
+                self.assertEqual(self.costs[label]["decoded_calls"], 0)
+
+    def test_peak_memory_shows_the_saving(self):
+        floats = self.costs["float"]
+        for label in ("int8_kv", "int4_kv"):
+            with self.subTest(label):
+                saving = floats["cache_bytes"] - self.costs[label]["cache_bytes"]
+                self.assertGreater(
+                    floats["peak_bytes"] - self.costs[label]["peak_bytes"], saving / 2
+                )
+                self.assertRegex(self.offline.stdout, rf"KvCache, {label} +[\d,]+( +[\d.]+){{4}}\n")
+
+    def test_compare_ranks_the_recipes(self):
+        comparisons = [self.costs[label]["comparison"] for label in ("int8_kv", "fp8_kv", "int4")]
+        self.assertEqual([len(c["quantizers"]) for c in comparisons], [4] * 3)
+        int8, fp8, int4 = (c["output"]["kl_divergence"] for c in comparisons)
+        self.assertTrue(0 < int8 < fp8 < int4, (int8, fp8, int4))
+
+    def test_the_searched_recipe_keeps_its_budget_in_the_cache(self):
+        recipe = {"label": "searched", "file": str(self.output / "searched.yaml")}
+        folder = self.changed_job(recipes=[recipe], cache_tokens=CACHE_TOKENS)
+        result = self.run_program("kv-cache", folder)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        cost = read_json(folder / "kv_cache-costs.json")["searched"]
+        bits = cost["comparison"]["bits_per_value"]
+        self.assertLessEqual(bits, SEARCH_BITS)
+        self.assertIn(f"Found a recipe of {bits:.6g} bits", self.offline.stdout)
+        held = cost["cache_bytes"] * 8 / (CACHED_PER_TOKEN * CACHE_TOKENS)
+        self.assertAlmostEqual(held, bits, delta=bits / 8)
+        self.assertEqual(cost["decoded_calls"], 0)
 
     def test_says_which_recipes_a_program_cannot_use(self):
-        self.assertEqual(self.cache.keys() - self.product.keys(), {"float", "per_head"})
-        self.assertEqual(
-            self.cache.keys() - self.codes.keys(), {"float", "fp8_qkv", "int8_per_token_kv"}
-        )
-        for label in ("per_head", "fp8_qkv", "int8_per_token_kv"):
-            self.assertIn(f"{label} is left out: ", self.offline.stderr)
-        self.assertRegex(self.offline.stdout, r"int8_kv .* same bits +same bits .*\(25.00%\)")
+        self.assertEqual(self.kv_cache.keys(), {"float", *LABELS})
+        self.assertEqual(self.product.keys(), self.kv_cache.keys())
+        self.assertEqual(self.product.keys() - self.cache.keys(), {"int4_kv"})
+        self.assertIn("int4_kv is left out: ", self.offline.stderr)
+        self.assertRegex(self.offline.stdout, r"int8_kv .* same bits\n")
 
     def test_a_step_rounds_one_token_at_the_cache_and_all_at_the_product(self):
         def values(placement):
@@ -111,7 +192,7 @@ class DemoTest(DemoCase):
 
         contexts = [128, 256, 512, 1024, 2048]
         self.assertEqual(values("cache"), dict.fromkeys(contexts, CACHED_PER_TOKEN))
-        self.assertEqual(values("product"), {n: 3 * n * CACHED_PER_TOKEN for n in contexts})
+        self.assertEqual(values("product"), {n: n * CACHED_PER_TOKEN for n in contexts})
 
     def test_generation_ends_at_a_stop_token(self):
         answer = self.original["tokens"]
@@ -139,10 +220,11 @@ class DemoTest(DemoCase):
                 self.assertEqual(result.returncode, 2)
                 self.assertIn(message, result.stderr)
 
-    def test_bad_prompts_are_named(self):
+    def test_bad_options_are_named(self):
         for option, message in [
             ("--prompt=", "--prompt is empty"),
             ("--new-tokens=2048", "exceed the model's 2048 positions"),
+            ("--search=0", "must be a positive number"),
         ]:
             with self.subTest(message):
                 result = self.demo("--output", self.scratch / "refused", option)

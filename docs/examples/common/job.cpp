@@ -32,6 +32,8 @@ Job parse_job(const nlohmann::json& json) {
         {recipe.at("label"), recipe.at("file").get<std::string>()});
   }
   job.timing_rounds = json.at("timing_rounds");
+  job.cache_tokens = json.value("cache_tokens", int64_t{0});
+  job.search_bits = json.value("search_bits", 0.0);
   if (const auto& prompt = json.at("prompt"); !prompt.is_null()) {
     prompt.at("tokens").get_to(job.prompt.tokens);
     prompt.at("new_tokens").get_to(job.prompt.new_tokens);

@@ -39,6 +39,10 @@ struct Job {
   std::vector<Recipe> recipes;
   int timing_rounds = 0;
   Prompt prompt;
+  /// For an example with a cache of codes: the length at which it is measured,
+  /// and the budget to search a recipe for, or 0.
+  int64_t cache_tokens = 0;
+  double search_bits = 0;
 };
 
 /// Lists of token ids, each to a tensor [1, token].

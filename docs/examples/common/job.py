@@ -35,6 +35,8 @@ class Job:
     recipes: list[Recipe]
     timing_rounds: int
     prompt: Prompt | None = None
+    cache_tokens: int = 0
+    search_bits: float = 0
 
     def write(self, folder: Path) -> None:
         (folder / "job.json").write_text(json.dumps({"version": 1, **asdict(self)}))

@@ -5,12 +5,11 @@ find_package(Torch REQUIRED)
 find_package(attnquant REQUIRED)
 
 include(../common/support.cmake)
-add_support_library(llama-support checkpoint.cpp evaluate.cpp)
+add_support_library(llama-support checkpoint.cpp cost.cpp evaluate.cpp)
 
-# The same model.cpp, with the cache.h of the folder `cache`.
-function(add_model model cache)
+function(add_model model)
   add_library(${model} STATIC model.cpp)
-  target_include_directories(${model} PUBLIC . ${cache})
+  target_include_directories(${model} PUBLIC . floats)
   target_link_libraries(${model} PUBLIC llama-support)
   target_precompile_headers(${model} REUSE_FROM llama-support)
 endfunction()
@@ -21,21 +20,24 @@ function(add_program program source model)
   target_precompile_headers(${program} REUSE_FROM llama-support)
 endfunction()
 
-add_model(original-model floats)
+add_model(original-model)
 add_program(llama-original original.cpp original-model)
 
-add_model(cache-model floats)
-attnquant_rewrite(cache-model OPTIONS --kv-at=cache --strict)
-add_program(llama-cache at_cache.cpp cache-model)
+# The same model.cpp with another cache.h. It is not rewritten: that cache calls the runtime itself.
+add_program(llama-kv-cache "model.cpp;kv_cache/main.cpp" llama-support)
+target_include_directories(llama-kv-cache PRIVATE . kv_cache)
+target_compile_definitions(llama-kv-cache PRIVATE LLAMA_CACHE_ATTENDS)
+target_link_libraries(llama-kv-cache PRIVATE attnquant::runtime)
+set_target_properties(llama-kv-cache PROPERTIES UNITY_BUILD ON)
 
-add_model(product-model floats)
-attnquant_rewrite(product-model OPTIONS --kv-at=product --strict)
-add_program(llama-product at_product.cpp product-model)
-
-# Not rewritten: this cache calls the runtime itself.
-add_model(codes-model codes)
-target_link_libraries(codes-model PUBLIC attnquant::runtime)
-add_program(llama-codes codes/main.cpp codes-model)
+foreach(placement cache product)
+  add_model(${placement}-model)
+  attnquant_rewrite(${placement}-model OPTIONS --kv-at=${placement} --strict)
+  add_program(llama-${placement} rewritten.cpp ${placement}-model)
+  target_compile_definitions(llama-${placement} PRIVATE LLAMA_PLACEMENT="${placement}")
+endforeach()
+# The quantizers at the product then see the heads that the cache holds, and no copies.
+target_compile_definitions(product-model PRIVATE LLAMA_NO_HEAD_REPEAT)
 
 # See timing.cpp.
 file(STRINGS timing.cpp quantizer_call REGEX "_ZNK9attnquant")
@@ -48,5 +50,4 @@ endforeach()
 include(../../../test/bench/quality/quality.cmake)
 add_quality_program(llama-quality llama-support subject.cpp model.cpp)
 target_include_directories(llama-quality PRIVATE . floats)
-# The quantizers at the product then see the heads that the cache holds, and no copies.
 target_compile_definitions(llama-quality PRIVATE LLAMA_NO_HEAD_REPEAT)

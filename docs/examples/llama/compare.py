@@ -22,10 +22,10 @@ PERPLEXITY_TOLERANCE = 1e-4
 
 
 def main() -> int:
-    folder = parse_folder(__doc__, "job.json", "original.json", "logits.f32")
+    folder = parse_folder(__doc__, "job.json", "original.json", "original-float.f32")
     job = json.loads((folder / "job.json").read_text())
     [ours] = json.loads((folder / "original.json").read_text())["scores"]
-    logits = torch.from_numpy(np.fromfile(folder / "logits.f32", np.float32))
+    logits = torch.from_numpy(np.fromfile(folder / "original-float.f32", np.float32))
 
     torch.set_grad_enabled(False)
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32).eval()

@@ -4,14 +4,22 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <fstream>
 #include <iostream>
 
-#include "common/errors.h"
 #include "common/json_file.h"
 #include "common/scoring.h"
 
 namespace llama {
+namespace {
 
+struct Generation {
+  std::vector<int64_t> tokens;
+  /// [token, vocab_size]: the prompt's rows, and one for each later step.
+  at::Tensor logits;
+};
+
+/// Prefills the job's prompt, and then decodes greedily, a token at a time.
 Generation generate(const Decoder& decoder, const examples::Job& job) {
   std::vector<int64_t> tokens;
   std::vector<at::Tensor> logits;
@@ -31,11 +39,20 @@ Generation generate(const Decoder& decoder, const examples::Job& job) {
   return {tokens, at::cat(logits)};
 }
 
+void save_floats(const at::Tensor& tensor, const std::filesystem::path& path) {
+  std::ofstream file(path, std::ios::binary);
+  file.write(
+      static_cast<const char*>(tensor.const_data_ptr()),
+      static_cast<std::streamsize>(tensor.nbytes()));
+  TORCH_CHECK(file.flush(), path.string(), ": cannot be written");
+}
+
+} // namespace
+
 int64_t cache_capacity(const examples::Job& job) {
   return std::max<int64_t>(
-      {job.calibration.at(0).size(1),
-       job.scoring.at(0).size(1),
-       std::ssize(job.prompt.tokens) + job.prompt.new_tokens});
+      job.scoring.at(0).size(1),
+      std::ssize(job.prompt.tokens) + job.prompt.new_tokens);
 }
 
 void evaluate(
@@ -56,23 +73,12 @@ void evaluate(
     scores[i]["tokens"] = generation.tokens;
     scores[i]["logit_hashes"].push_back(
         examples::hash_bytes(generation.logits));
-    scores[i]["cache_bytes"] = decoders[i].cache_bytes();
+    save_floats(
+        generation.logits,
+        job.folder / (name + "-" + decoders[i].label + ".f32"));
   }
   examples::write_json(
       job.folder / (name + ".json"), {{"version", 1}, {"scores", scores}});
-}
-
-void for_each_usable_recipe(
-    const examples::Job& job,
-    const std::function<void(const examples::Job::Recipe&)>& run) {
-  for (const auto& recipe : job.recipes) {
-    try {
-      run(recipe);
-    } catch (const c10::Error& error) {
-      std::cerr << recipe.label
-                << " is left out: " << examples::message_of(error) << '\n';
-    }
-  }
 }
 
 } // namespace llama

@@ -41,7 +41,7 @@ class AttentionImpl : public torch::nn::Module {
  private:
   int64_t head_dim_;
   /// How many query heads share a key head.
-  int64_t group_size_;
+  [[maybe_unused]] int64_t group_size_;
   torch::nn::Linear q_proj_{nullptr};
   torch::nn::Linear k_proj_{nullptr};
   torch::nn::Linear v_proj_{nullptr};

@@ -1,26 +1,19 @@
-// Runs the model as it was written, and saves its logits.
+// Runs the model as it was written.
 
-#include <fstream>
-
+#include "common/json_file.h"
 #include "decoder.h"
-
-static void save_floats(
-    const torch::Tensor& tensor, const std::filesystem::path& path) {
-  std::ofstream file(path, std::ios::binary);
-  file.write(
-      static_cast<const char*>(tensor.const_data_ptr()),
-      static_cast<std::streamsize>(tensor.nbytes()));
-  TORCH_CHECK(file.flush(), path.string(), ": cannot be written");
-}
 
 static void run(const examples::Job& job) {
   const auto checkpoint = llama::read_checkpoint(job.model);
-  const auto decoder = llama::make_decoder(
-      "float",
-      examples::make_model<llama::LanguageModel>(checkpoint),
-      llama::make_caches(checkpoint.config, llama::cache_capacity(job)));
-  llama::evaluate("original", {decoder}, job);
-  save_floats(llama::generate(decoder, job).logits, job.folder / "logits.f32");
+  const auto model = examples::make_model<llama::LanguageModel>(checkpoint);
+  const auto decoder = [&](int64_t capacity) {
+    return llama::make_decoder(
+        "float", model, llama::make_caches(checkpoint.config, capacity));
+  };
+  const auto cost =
+      llama::measure_cost(decoder(job.cache_tokens), checkpoint.config, job);
+  examples::write_json(job.folder / "original-costs.json", {{"float", cost}});
+  llama::evaluate("original", {decoder(llama::cache_capacity(job))}, job);
 }
 
 int main(int argc, char** argv) {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <attnquant/kv_cache.h>
+#include <torch/torch.h>
+
+namespace llama {
+
+/// Stands in for the class in floats/cache.h. A copy has its own tokens, and
+/// shares the quantizers.
+class KvCache {
+ public:
+  /// The quantizers get the names that the rewrite gives, so that recipes and
+  /// state files fit both.
+  explicit KvCache(torch::nn::Module& attention)
+      : q_quantizer_(attention, "q_bmm_quantizer"),
+        k_quantizer_(attention, "k_bmm_quantizer"),
+        v_quantizer_(attention, "v_bmm_quantizer"),
+        cache_(k_quantizer_, v_quantizer_) {}
+
+  /// Writes the new tokens at `position`.
+  void update(
+      int64_t position, const torch::Tensor& k, const torch::Tensor& v) {
+    cache_.crop(position);
+    cache_.append(k, v);
+  }
+
+  torch::Tensor attend(const torch::Tensor& q) const {
+    return cache_.attend(q_quantizer_(q));
+  }
+
+  size_t nbytes() const {
+    return cache_.nbytes();
+  }
+
+ private:
+  attnquant::TensorQuantizer q_quantizer_;
+  attnquant::TensorQuantizer k_quantizer_;
+  attnquant::TensorQuantizer v_quantizer_;
+  attnquant::KvCache cache_;
+};
+
+} // namespace llama
