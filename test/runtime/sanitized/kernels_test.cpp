@@ -105,23 +105,12 @@ void check_codes(
   EXPECT_TRUE(std::ranges::all_of(out, is_one));
 
   const Run run{tokens, codes.data(), rows.scales, rows.zero_points};
-  const Head head{format, true, {&run, 1}, {}, {}, {}, {}};
+  const Head head{format, true, {&run, 1}, {}, {}, {}, {}, {}};
   const std::vector<uint8_t> mask(tokens, 1);
-  std::vector<float> coded(channels);
-  std::vector<float> exact(channels);
-  Query query{
-      ones.data(),
-      ones.data(),
-      tokens,
-      mask.data(),
-      coded.data(),
-      exact.data(),
-      0,
-      0};
+  std::vector<float> mean(channels);
+  Query query{ones.data(), tokens, mask.data(), mean.data(), 0, 0};
   attend({head, head, {&query, 1}, 0.01f, true, 0, tokens});
-  EXPECT_TRUE(std::ranges::all_of(coded, [&](float sum) {
-    return is_one(sum / query.total);
-  }));
+  EXPECT_TRUE(std::ranges::all_of(mean, is_one));
 }
 
 TEST(Kernels, StayWithinTheirCodes) {

@@ -22,8 +22,11 @@ kernels::Strided head_of(
   if (!t.defined()) {
     return {};
   }
+  const at::IntArrayRef sizes = t.sizes();
+  const at::IntArrayRef strides = t.strides();
+  const int64_t bytes = t.element_size();
   const auto stride = [&](int64_t axis) {
-    return broadcast_stride(t, axis, 4);
+    return broadcast_stride(sizes, strides, axis, 4) * bytes;
   };
   return {
       static_cast<char*>(const_cast<void*>(t.const_data_ptr())) +
@@ -32,94 +35,96 @@ kernels::Strided head_of(
       stride(3)};
 }
 
-/// The kernel's view of one head, with the lists that it points to.
-class HeadView {
+/// Gives the kernel its view of each head, and holds the lists that it needs.
+class Heads {
  public:
-  HeadView(const Cached& cached, int64_t batch, int64_t head) {
-    const at::Tensor& rows = cached.shape.bytes;
-    const int64_t plane = (rows.size(0) > 1 ? batch : 0) * rows.size(1) + head;
-    const int64_t row_bytes = rows.size(3) * rows.element_size();
-    const auto entries_of = [](const at::Tensor& t) {
-      return t.defined() ? std::pair(t.size(3), t.element_size())
-                         : std::pair<int64_t, int64_t>();
-    };
-    const auto scales = entries_of(cached.shape.scale);
-    const auto zero_points = entries_of(cached.shape.zero_point);
-    runs_.reserve(cached.runs.size());
-    for (const PageRun& run : cached.runs) {
+  explicit Heads(const Cached& cached)
+      : cached_(cached),
+        batch_(cached.shape.bytes.size(0)),
+        heads_(cached.shape.bytes.size(1)),
+        rows_(entries_of(cached.shape.bytes)),
+        scales_(entries_of(cached.shape.scale)),
+        zero_points_(entries_of(cached.shape.zero_point)) {
+    head_.has_codes = cached.codec.has_value();
+    head_.format =
+        cached.codec ? row_format(*cached.codec, cached.dtype, cached.channels)
+                     : kernels::RowFormat{
+                           .dtype = kernel_dtype(cached.dtype),
+                           .channels = cached.channels};
+  }
+
+  /// Valid until the next call.
+  const kernels::Head& at(int64_t batch, int64_t head) {
+    batch = batch_ > 1 ? batch : 0;
+    const int64_t plane = batch * heads_ + head;
+    runs_.clear();
+    for (const PageRun& run : cached_.runs) {
       const Page& page = *run.page;
-      const auto table = [&](char* address,
-                             std::pair<int64_t, int64_t> entries) {
-        const auto [count, bytes] = entries;
+      const auto table = [&](char* address, const Entries& entries) {
+        const int64_t first =
+            plane * entries.count * page.capacity + run.offset;
         return kernels::Strided{
-            address + (plane * count * page.capacity + run.offset) * bytes,
-            bytes,
-            page.capacity * bytes};
+            address + first * entries.bytes,
+            entries.bytes,
+            page.capacity * entries.bytes};
       };
+      const int64_t first_row = plane * page.capacity + run.offset;
       runs_.push_back(
           {run.tokens,
-           page.addresses[0] + (plane * page.capacity + run.offset) * row_bytes,
-           table(page.addresses[1], scales),
-           table(page.addresses[2], zero_points)});
+           page.addresses[0] + first_row * rows_.count * rows_.bytes,
+           table(page.addresses[1], scales_),
+           table(page.addresses[2], zero_points_)});
     }
-    if (cached.exact) {
-      const at::Tensor& positions = cached.exact->positions;
-      const int64_t slots = positions.size(1);
-      const int64_t* row = positions.const_data_ptr<int64_t>() +
-                           (positions.size(0) > 1 ? batch : 0) * slots;
-      const kernels::Strided values =
-          head_of(cached.exact->values, batch, head);
-      for (int64_t slot = 0; slot < slots; ++slot) {
-        if (row[slot] >= cached.first_position) {
-          exact_.push_back(
-              {row[slot] - cached.first_position, values.at<char>(slot)});
-        }
+    head_.runs = runs_;
+    if (cached_.exact) {
+      if (std::exchange(listed_batch_, batch) != batch) {
+        list_exact_rows(batch);
       }
-      std::ranges::sort(exact_, {}, &kernels::ExactRow::token);
+      head_.exact_values = head_of(cached_.exact->values, batch, head);
     }
-    head_ = {
-        {.dtype = kernel_dtype(cached.dtype), .channels = cached.channels},
-        cached.codec.has_value(),
-        runs_,
-        exact_,
-        {},
-        {},
-        {}};
-    if (const auto& codec = cached.codec) {
-      head_.format = row_format(*codec, cached.dtype, cached.channels);
+    if (const auto& codec = cached_.codec) {
       head_.from_grid = head_of(codec->scales.from_grid, 0, head);
       head_.zero_point = head_of(codec->scales.zero_point, 0, head);
       head_.bias = head_of(codec->bias, 0, head);
     }
-  }
-  HeadView(const HeadView&) = delete;
-  HeadView& operator=(const HeadView&) = delete;
-
-  const kernels::Head& head() const {
     return head_;
   }
 
-  /// Between the basis of the codes and that of the model, either way.
-  void rotate(std::span<float> rows) const {
-    if (const int64_t size = head_.format.rotation; head_.format.rotates_back) {
-      kernels::hadamard(
-          {kernels::Dtype::kFloat32,
-           rows.data(),
-           rows.data(),
-           std::ssize(rows) / size,
-           size,
-           size,
-           size,
-           0,
-           0,
-           false});
-    }
+ private:
+  /// Of one token in one of a page's tensors.
+  struct Entries {
+    int64_t count = 0;
+    int64_t bytes = 0;
+  };
+
+  static Entries entries_of(const at::Tensor& t) {
+    return t.defined() ? Entries{t.size(3), t.element_size()} : Entries();
   }
 
- private:
+  void list_exact_rows(int64_t batch) {
+    const at::Tensor& positions = cached_.exact->positions;
+    const int64_t slots = positions.size(1);
+    const int64_t* row = positions.const_data_ptr<int64_t>() + batch * slots;
+    exact_.clear();
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      if (row[slot] >= cached_.first_position) {
+        exact_.push_back({row[slot] - cached_.first_position, slot});
+      }
+    }
+    std::ranges::sort(exact_, {}, &kernels::ExactRow::token);
+    head_.exact = exact_;
+  }
+
+  const Cached& cached_;
+  const int64_t batch_;
+  const int64_t heads_;
+  const Entries rows_;
+  const Entries scales_;
+  const Entries zero_points_;
   c10::SmallVector<kernels::Run, 8> runs_;
   c10::SmallVector<kernels::ExactRow, 16> exact_;
-  kernels::Head head_;
+  int64_t listed_batch_ = -1;
+  kernels::Head head_ = {};
 };
 
 at::Tensor with_adjacent_entries(const at::Tensor& t, at::ScalarType type) {
@@ -141,6 +146,7 @@ class Attender {
         keys_(keys),
         values_(values),
         query_(with_adjacent_entries(work.query, at::kFloat)),
+        batch_(query_.size(0)),
         group_(query_.size(1) / work.cached_heads),
         query_tokens_(query_.size(2)),
         rows_(group_ * query_tokens_),
@@ -153,7 +159,7 @@ class Attender {
   }
 
   at::Tensor run() {
-    const int64_t pieces = query_.size(0) * work_.cached_heads * blocks_;
+    const int64_t pieces = batch_ * work_.cached_heads * blocks_;
     // A product takes about a quarter of the time that rounding a value does.
     const int64_t threads = tasks_for(query_.numel() * work_.cached_tokens / 4);
     if (pieces % threads != 0 && pieces < 8 * threads) {
@@ -162,19 +168,18 @@ class Attender {
           int64_t{1},
           threads / std::gcd(pieces, threads));
     }
-    // Each span leaves its weighted mean, and the logarithm of its weight.
+    // Each span leaves its own weighted mean.
     means_ = at::empty(
-        {spans_ * query_.size(0),
-         query_.size(1),
-         query_tokens_,
-         values_.channels},
+        {spans_ * batch_, query_.size(1), query_tokens_, values_.channels},
         at::kFloat);
     tops_.resize(spans_ > 1 ? means_.numel() / values_.channels : 0);
     totals_.resize(tops_.size());
     std::atomic<int64_t> next = 0;
     run_tasks(threads, [&](int64_t) {
+      Heads keys(keys_);
+      Heads values(values_);
       for (int64_t task = next++; task < pieces * spans_; task = next++) {
-        run_piece(task / spans_, task % spans_);
+        run_piece(keys, values, task / spans_, task % spans_);
       }
     });
     if (spans_ > 1) {
@@ -186,75 +191,46 @@ class Attender {
   }
 
  private:
-  void run_piece(int64_t piece, int64_t span) {
+  void run_piece(Heads& keys, Heads& values, int64_t piece, int64_t span) {
     const int64_t head = piece / blocks_ % work_.cached_heads;
     const int64_t batch = piece / blocks_ / work_.cached_heads;
     const int64_t first = piece % blocks_ * kQueriesAtOnce;
-    const int64_t count = std::min(kQueriesAtOnce, rows_ - first);
-    const HeadView keys(keys_, batch, head);
-    const HeadView values(values_, batch, head);
-    const int64_t width = values_.channels;
-
     // Rows go token by token, so that neighbours see about as much.
-    const auto head_and_token = [&](int64_t row) {
-      return std::pair(
-          head * group_ + (first + row) % group_, (first + row) / group_);
-    };
-    c10::SmallVector<float, 2048> memory(count * (keys_.channels + 2 * width));
-    const std::span rotated(memory.data(), count * keys_.channels);
-    const std::span coded(rotated.data() + rotated.size(), count * width);
-    const std::span exact(coded.data() + coded.size(), count * width);
-    c10::SmallVector<kernels::Query, 8> queries(count);
-    for (int64_t row = 0; row < count; ++row) {
-      const auto [h, t] = head_and_token(row);
-      const float* query = head_of(query_, batch, h, t).at<float>(0);
-      float* for_codes = &rotated[row * keys_.channels];
-      std::copy_n(query, keys_.channels, for_codes);
+    c10::SmallVector<kernels::Query, 8> queries;
+    float* const means = means_.mutable_data_ptr<float>();
+    for (int64_t row = first; row < std::min(first + kQueriesAtOnce, rows_);
+         ++row) {
+      const int64_t h = head * group_ + row % group_;
+      const int64_t t = row / group_;
+      const int64_t index =
+          ((span * batch_ + batch) * work_.cached_heads * group_ + h) *
+              query_tokens_ +
+          t;
       const int64_t hidden = work_.is_causal ? query_tokens_ - 1 - t : 0;
-      queries[row] = {
-          for_codes,
-          query,
-          work_.cached_tokens - hidden,
-          head_of(mask_, batch, h, t).data,
-          &coded[row * width],
-          &exact[row * width],
-          0,
-          0};
+      queries.push_back(
+          {head_of(query_, batch, h, t).at<float>(0),
+           work_.cached_tokens - hidden,
+           head_of(mask_, batch, h, t).data,
+           means + index * values_.channels,
+           0,
+           0});
     }
-    keys.rotate(rotated);
     const int64_t visible = queries.back().visible;
     const auto boundary = [&](int64_t i) {
       return i == spans_ ? visible : visible * i / spans_ / 16 * 16;
     };
     kernels::attend(
-        {keys.head(),
-         values.head(),
+        {keys.at(batch, head),
+         values.at(batch, head),
          queries,
          static_cast<float>(work_.scale),
          mask_.defined() && mask_.scalar_type() == at::kBool,
          boundary(span),
          boundary(span + 1)});
-    values.rotate(coded);
-
-    for (int64_t row = 0; row < count; ++row) {
-      const auto [h, t] = head_and_token(row);
-      const kernels::Query& query = queries[row];
-      const int64_t index =
-          ((span * query_.size(0) + batch) * query_.size(1) + h) *
-              query_tokens_ +
-          t;
-      // As in LibTorch, a query that sees nothing gives zeros.
-      const float inverse = query.total == 0 ? 0 : 1 / query.total;
-      std::transform(
-          query.coded_part,
-          query.coded_part + width,
-          query.exact_part,
-          means_.mutable_data_ptr<float>() + index * width,
-          [&](float a, float b) { return (a + b) * inverse; });
-      if (spans_ > 1) {
-        tops_[index] = query.top;
-        totals_[index] = query.total;
-      }
+    for (size_t i = 0; spans_ > 1 && i < queries.size(); ++i) {
+      const int64_t index = (queries[i].output - means) / values_.channels;
+      tops_[index] = queries[i].top;
+      totals_[index] = queries[i].total;
     }
   }
 
@@ -263,9 +239,7 @@ class Attender {
     const int64_t width = values_.channels;
     const at::Tensor spans = std::exchange(
         means_,
-        at::zeros(
-            {query_.size(0), query_.size(1), query_tokens_, width},
-            at::kFloat));
+        at::zeros({batch_, query_.size(1), query_tokens_, width}, at::kFloat));
     for (int64_t row = 0; row < rows; ++row) {
       float top = tops_[row];
       for (int64_t i = row; i < rows * spans_; i += rows) {
@@ -294,6 +268,7 @@ class Attender {
   const Cached& values_;
   const at::Tensor query_;
   at::Tensor mask_;
+  const int64_t batch_;
   /// The query heads of a cached head.
   const int64_t group_;
   const int64_t query_tokens_;

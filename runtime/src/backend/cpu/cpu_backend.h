@@ -56,12 +56,14 @@ class CpuBackend final : public Backend {
 /// Of a float32 on the CPU. 0 if it is undefined.
 float value_of(const at::Tensor& scalar);
 
-/// In bytes, for a tensor that broadcasts against one of `rank`.
+/// For a tensor that broadcasts against one of `rank`.
 inline int64_t broadcast_stride(
-    const at::Tensor& t, int64_t axis, int64_t rank) {
-  const int64_t own = axis - rank + t.dim();
-  return own < 0 || t.sizes()[own] == 1 ? 0
-                                        : t.strides()[own] * t.element_size();
+    at::IntArrayRef sizes,
+    at::IntArrayRef strides,
+    int64_t axis,
+    int64_t rank) {
+  const int64_t own = axis - rank + std::ssize(sizes);
+  return own < 0 || sizes[own] == 1 ? 0 : strides[own];
 }
 
 kernels::RowFormat row_format(

@@ -57,9 +57,15 @@ Rows locate(
     Strided& strided = rows.*slot;
     strided.data =
         static_cast<char*>(const_cast<void*>(tensor->const_data_ptr()));
-    strided.column_stride = broadcast_stride(*tensor, rank - 1, rank);
+    const auto stride_of = [&,
+                            own = tensor->sizes(),
+                            strides = tensor->strides(),
+                            bytes = tensor->element_size()](int64_t i) {
+      return broadcast_stride(own, strides, i, rank) * bytes;
+    };
+    strided.column_stride = stride_of(rank - 1);
     for (int64_t i = 0; i < rank - 1; ++i) {
-      const int64_t stride = broadcast_stride(*tensor, i, rank);
+      const int64_t stride = stride_of(i);
       strided.data +=
           stride * (position[i] + (i == rank - 2 ? first_token : 0));
       strided.row_stride = i == axis ? stride : strided.row_stride;

@@ -154,7 +154,7 @@ class Pass {
         keys_(attention.keys, attention.first_token, arena),
         values_(attention.values, attention.first_token, arena),
         sums_room_(values_.slices * values_.width) {
-    const int64_t room = std::max(keys_.room, values_.room) + kChannels;
+    const int64_t room = std::max(keys_.room, values_.room) + kHadamardStep;
     for (float** row : {&factors_, &shifts_, &row_}) {
       *row = take_zeros<float>(arena, room);
     }
@@ -206,7 +206,9 @@ class Pass {
     group.factors = take<float>(arena_, room);
     group.words = take<int16_t>(arena_, room);
     group.slice_sums = take<float>(arena_, group.size * keys_.slices);
-    group.for_exact = take<float>(arena_, group.size * keys_.room);
+    if (!attention_.keys.exact.empty()) {
+      group.for_exact = take<float>(arena_, group.size * keys_.room);
+    }
     group.sums = take_zeros<float>(arena_, group.size * sums_room_);
     group.totals = take_zeros<SliceTotals>(arena_, group.size * values_.slices);
     if (!attention_.values.exact.empty()) {
@@ -214,25 +216,23 @@ class Pass {
     }
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
-      widen_row<Float32>(query.for_codes, keys_.channels, row_);
+      widen_row<Float32>(query.values, keys_.channels, row_);
+      for (int64_t i = 0; group.for_exact && i < keys_.room; i += kWidth) {
+        float* to = group.for_exact +
+                    (i / kChannels * group.size + g) * kChannels +
+                    i % kChannels;
+        hn::Store(
+            hn::Mul(hn::Load(kWide, row_ + i), all(attention_.scale)),
+            kWide,
+            to);
+      }
+      keys_.rotate(row_);
       group.exact_shifts[g] = dot(row_, shifts_, keys_.room) * attention_.scale;
       group.visible = std::max(group.visible, query.visible);
       query.top = std::numeric_limits<float>::lowest();
       // Zero, unless the query is no number, which its words could not say.
       query.total = group.exact_shifts[g] * 0;
       lay_out(group, g);
-      if (!attention_.keys.exact.empty()) {
-        widen_row<Float32>(query.for_exact, keys_.channels, row_);
-        for (int64_t i = 0; i < keys_.room; i += kWidth) {
-          float* to = group.for_exact +
-                      (i / kChannels * group.size + g) * kChannels +
-                      i % kChannels;
-          hn::Store(
-              hn::Mul(hn::Load(kWide, row_ + i), all(attention_.scale)),
-              kWide,
-              to);
-        }
-      }
     }
     if (keys_.is_integer) {
       round_queries<false>(group, group.words);
@@ -521,36 +521,38 @@ class Pass {
   }
 
   HWY_NOINLINE void finish(const Group& group) const {
-    const hn::Full128<float> four;
+    float* const row = row_;
     for (int64_t g = 0; g < group.size; ++g) {
       const Query& query = group.queries[g];
-      const auto coded_weight =
-          hn::Set(four, query.total - group.exact_weights[g]);
+      const Vector coded_weight = all(query.total - group.exact_weights[g]);
       for (int64_t b = 0; b < values_.slices; ++b) {
         const float* sums = group.sums + g * sums_room_ + b * values_.width;
-        const auto offset =
-            hn::Set(four, group.totals[g * values_.slices + b].offset);
-        const size_t first = b * values_.block;
-        const size_t count =
-            std::min(values_.block, values_.channels - b * values_.block);
-        for (size_t i = 0; i < count; i += 4) {
-          const auto number = hn::Load(
-              four, sums + (values_.is_integer ? IntegerRows::place(i) : i));
-          const auto shift = hn::MulAdd(
-              hn::LoadU(four, shifts_ + first + i), coded_weight, offset);
-          hn::StoreU(
-              hn::MulAdd(number, hn::LoadU(four, factors_ + first + i), shift),
-              four,
-              row_ + first + i);
+        const Vector offset = all(group.totals[g * values_.slices + b].offset);
+        const int64_t end = std::min((b + 1) * values_.block, values_.channels);
+        // What this writes past the slice, the next one replaces.
+        for (int64_t c = b * values_.block; c < end; sums += kChannels) {
+          Vector numbers[] = {
+              hn::Load(kWide, sums), hn::Load(kWide, sums + kWidth)};
+          if (values_.is_integer) {
+            IntegerRows::sort_channels(numbers);
+          }
+          for (const Vector number : numbers) {
+            const Vector shift =
+                hn::MulAdd(hn::LoadU(kWide, shifts_ + c), coded_weight, offset);
+            hn::StoreU(
+                hn::MulAdd(number, hn::LoadU(kWide, factors_ + c), shift),
+                kWide,
+                row + c);
+            c += kWidth;
+          }
         }
       }
-      narrow_row<Float32>(row_, values_.channels, query.coded_part);
+      values_.rotate(row);
       if (group.exact_sums) {
-        narrow_row<Float32>(
-            group.exact_sums + g * values_.room,
-            values_.channels,
-            query.exact_part);
+        add_scaled(group.exact_sums + g * values_.room, 1, values_.room, row);
       }
+      multiply(row, values_.room, query.total == 0 ? 0 : 1 / query.total);
+      narrow_row<Float32>(row, values_.channels, query.output);
     }
   }
 

@@ -18,12 +18,11 @@ struct Run {
 /// Floats that stand in for one token's codes.
 struct ExactRow {
   int64_t token;
-  const void* values;
+  int64_t slot;
 };
 
 /// The keys or the values.
 struct Head {
-  /// The rotation is the caller's matter.
   RowFormat format;
   /// If not, the rows hold floats.
   bool has_codes;
@@ -31,6 +30,8 @@ struct Head {
   std::span<const Run> runs;
   /// In the order of their tokens.
   std::span<const ExactRow> exact;
+  /// A row for each slot.
+  Strided exact_values;
   /// Static tables, of which this head is row 0.
   Strided from_grid;
   Strided zero_point;
@@ -38,18 +39,14 @@ struct Head {
 };
 
 struct Query {
-  /// The same query in the basis of the codes, and in that of the exact rows.
-  const float* for_codes;
-  const float* for_exact;
+  const float* values;
   /// Later tokens are hidden.
   int64_t visible;
   /// Null, or an entry for each token.
   const void* mask;
 
-  // The results. The output is the sum of both parts, over `total`. The second
-  // is not written if no value is exact.
-  float* coded_part;
-  float* exact_part;
+  // The results. As in LibTorch, a query that sees nothing gives zeros.
+  float* output;
   /// Each token weighs exp(score - top), and all of them `total`.
   float top;
   float total;

@@ -92,7 +92,7 @@ struct IntegerRows {
     }
   }
 
-  /// Adds two tokens by their weights. See `place` for the order of channels.
+  /// Adds two tokens by their weights. The sums need `sort_channels`.
   template <int64_t kGroup>
   static HWY_INLINE void mix(
       const char* row,
@@ -114,10 +114,27 @@ struct IntegerRows {
   }
 
   /// Interleaving works within 128 bits, so it deals out channels in fours.
-  static constexpr size_t place(size_t channel) {
-    const size_t within = channel % kChannels;
-    return channel - within + within % 8 / 4 * kWidth + within / 8 * 4 +
-           within % 4;
+  static HWY_INLINE void sort_channels(Vector (&sums)[2]) {
+    // Lane i of either result comes from the first vector if i / 4 is even.
+    const Sums lane = hn::Iota(kSums, 0);
+    const auto is_high =
+        hn::RebindMask(kWide, hn::TestBit(lane, hn::Set(kSums, 4)));
+    const Sums source = hn::Add(
+        hn::ShiftLeft<2>(hn::ShiftRight<3>(lane)),
+        hn::And(lane, hn::Set(kSums, 3)));
+    const auto gather = [&](int32_t first) HWY_ATTR {
+      const auto indices =
+          hn::IndicesFromVec(kWide, hn::Add(source, hn::Set(kSums, first)));
+      return hn::IfThenElse(
+          is_high,
+          hn::TableLookupLanes(sums[1], indices),
+          hn::TableLookupLanes(sums[0], indices));
+    };
+    if constexpr (kWidth > 4) {
+      const Vector second = gather(kWidth / 2);
+      sums[0] = gather(0);
+      sums[1] = second;
+    }
   }
 };
 

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/codes-inl.h"
+#include "backend/cpu/kernels/hadamard-inl.h"
 #include "backend/cpu/kernels/products-inl.h"
 
 #include <cmath>
@@ -172,6 +173,13 @@ class Reader {
     }
   }
 
+  /// Between the basis of the codes and that of the model, either way.
+  void rotate(float* row) const {
+    if (head.format.rotates_back) {
+      rotate_runs(row, channels, head.format.rotation);
+    }
+  }
+
   /// The largest magnitude of a number.
   float reach() const {
     return std::max(grid_.hi - centre, centre - grid_.lo) / unit_;
@@ -312,10 +320,12 @@ class Reader {
          exact_ != head.exact.end() && exact_->token < end_token;
          ++exact_) {
       float* to = exact_values_ + exact_count_++ * room;
+      hn::Store(all(0), kWide, to + room - kChannels);
+      hn::Store(all(0), kWide, to + room - kWidth);
       with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
-        widen_row<Storage>(exact_->values, channels, to);
+        widen_row<Storage>(
+            head.exact_values.at<char>(exact_->slot), channels, to);
       });
-      std::fill(to + channels, to + room, 0.0f);
     }
     if (exact_count_ % 2 != 0) {
       std::fill_n(exact_values_ + exact_count_ * room, room, 0.0f);
