@@ -217,6 +217,20 @@ TEST_F(Compare, TheRankingSeesThroughOneHugeChannel) {
       {"outlier in head 1 channel 5", "own scale", "axis: [-3, -1]"}));
 }
 
+TEST_F(Compare, ThePageSetsTheAdvisedCfgApartAndShowsEditedAdvice) {
+  const Tensor offset = keys.clone();
+  offset.select(1, 2).select(-1, 7) += 500;
+  const Single single("{num_bits: 8}", {offset});
+  Comparison c = compare(single, [&] { return single.quantizer(offset); });
+  const auto page = [&] {
+    c.save_html(path("report.html"));
+    return read(path("report.html"));
+  };
+  EXPECT_TRUE(contains(page(), {"<h3>Subtract", "</h3>\n<pre>cfg: {num_bits"}));
+  c.quantizers[0].advice = "leave it off";
+  EXPECT_TRUE(contains(page(), {"<h3>Leave it off</h3>\n<p>"}));
+}
+
 TEST_F(Compare, FollowingTheAdviceRecoversAKeyChannelOffsetBy500) {
   const Tensor offset = keys.clone();
   offset.select(1, 2).select(-1, 7) += 500;

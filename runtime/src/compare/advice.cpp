@@ -1,7 +1,6 @@
 #include "compare/advice.h"
 
 #include "base/format.h"
-#include "compare/wording.h"
 #include "quant/fake_quant.h"
 #include "recipe/config_io.h"
 #include "scheme/groups.h"
@@ -23,7 +22,7 @@ bool separates_channels(const Groups& groups, const ChannelAxes& axes) {
   const auto is_separate = [&](int64_t axis) {
     return groups.extents[axis] == 1;
   };
-  return is_separate(*axes.channel) &&
+  return axes.channel && is_separate(*axes.channel) &&
          std::ranges::all_of(axes.heads, is_separate);
 }
 
@@ -70,7 +69,9 @@ void add_channel_bias(
 void use_channel_scales(
     Config& cfg, const Site& site, const Tally::Shape& input) {
   cfg.axis = input.axes.heads;
-  cfg.axis.push_back(*input.axes.channel);
+  if (input.axes.channel) {
+    cfg.axis.push_back(*input.axes.channel);
+  }
   if (site.has_tokens()) {
     // These hold at every rank.
     for (int64_t& axis : cfg.axis) {
@@ -172,18 +173,20 @@ std::string side_effects(
 
 } // namespace
 
-std::string advise(
+Advice advise(
     const State& state,
     const Site& site,
     const Tally& tally,
     const QuantizerError& error) {
-  const Config& present = state.setting.cfg;
+  if (!tally.largest_input || tally.table.total().count == 0) {
+    return {};
+  }
   const Tally::Shape& input = *tally.largest_input;
   const bool clips = error.clipped > kTooMuchClipping;
   if (has_stale_bias(state, tally.table)) {
-    return "calibrate on data like this, whose means are far from the bias";
+    return {"calibrate on data like this, whose means are far from the bias"};
   }
-  Config cfg = present;
+  Config cfg = state.setting.cfg;
   std::vector<std::string_view> steps;
   if (!error.offset_channels.empty() && site.role != Role::kWeight &&
       !removes_offsets(cfg, input)) {
@@ -205,21 +208,21 @@ std::string advise(
     steps.push_back("calibrate the range, since the fixed one clips");
   }
   if (!steps.empty()) {
-    return formatted(
-        "{}{}{}cfg: {}",
-        fmt::join(steps, ", and "),
-        side_effects(state, site, cfg),
-        kBeforeCfg,
-        to_yaml(cfg));
+    return {
+        formatted(
+            "{}{}", fmt::join(steps, ", and "), side_effects(state, site, cfg)),
+        to_yaml(cfg)};
   }
   if (!clips || !Scheme(cfg).calibrates_range) {
     return {};
   }
-  return cfg.calibrator.method == Calibrator::Method::kMax ||
-                 cfg.calibrator.method == Calibrator::Method::kMinMax
-             ? "calibrate on data like this, which exceeds the range"
-             : "calibrate on data like this, or with calibrator: max, since "
-               "the range clips";
+  if (cfg.calibrator.method == Calibrator::Method::kMax ||
+      cfg.calibrator.method == Calibrator::Method::kMinMax) {
+    return {"calibrate on data like this, which exceeds the range"};
+  }
+  return {
+      "calibrate on data like this, or with calibrator: max, since the range "
+      "clips"};
 }
 
 } // namespace attnquant::detail

@@ -3,13 +3,13 @@
 
 #include <attnquant/compare.h>
 
+#include "compare/findings.h"
 #include "measure/tally.h"
 
 namespace attnquant::detail {
 
-/// A sentence that ends in the whole new `cfg`, if that changes. Empty if the
-/// recipe copes with what `error` flags.
-std::string advise(
+/// Empty if the recipe copes with what `error` flags.
+Advice advise(
     const State& state,
     const Site& site,
     const Tally& tally,

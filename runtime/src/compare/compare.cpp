@@ -1,6 +1,7 @@
 #include <attnquant/compare.h>
 
 #include "base/error.h"
+#include "compare/advice.h"
 #include "compare/diagnosis.h"
 #include "compare/findings.h"
 #include "compare/wording.h"
@@ -64,8 +65,7 @@ class PairedRuns {
     attached_.warn_of_strays();
     if (runs_differed_) {
       warn(formatted(
-          "`run` gave the model other data the second time, so the "
-          "output's "
+          "`run` gave the model other data the second time, so the output's "
           "error is not that of quantization. {}",
           kRunMustRepeat));
     }
@@ -114,7 +114,7 @@ class PairedRuns {
 /// A rule for whole layers also reaches those that have no bias.
 bool is_reported(const Member& member, const State& state, const Tally& tally) {
   return state.setting.enable &&
-         (tally.was_called() || member.quantizer->site().role != Role::kBias);
+         (tally.was_called() || member.site().role != Role::kBias);
 }
 
 void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
@@ -180,10 +180,14 @@ Comparison gather_comparison(
   for (size_t i = 0; i < members.size(); ++i) {
     const State& state = runs.states()[i];
     const Tally& tally = runs.tallies()[i];
+    const Site& site = members[i].site();
     settings.emplace_back(state.name, state.setting);
     if (is_reported(members[i], state, tally)) {
-      const QuantizerError& error = comparison.quantizers.emplace_back(
-          diagnose(state, members[i].quantizer->site(), tally, context));
+      QuantizerError& error = comparison.quantizers.emplace_back(
+          diagnose(state, site, tally, context));
+      const Advice advice = advise(state, site, tally, error);
+      error.advice = advice.text();
+      findings.advice[error.advice] = advice;
       findings.median_sqnrs.emplace_back(error.name, error.median_sqnr_db);
     }
     if (state.setting.enable && state.setting.cfg.keep_last > 0 &&
@@ -192,7 +196,7 @@ Comparison gather_comparison(
           "In one pass, keep_last helps only the last positions. A decoder "
           "would see less error.";
     }
-    if (members[i].site().is_key_or_value()) {
+    if (site.is_key_or_value()) {
       const Footprint size = tally.footprint(state.setting, context);
       cache.values += size.values;
       cache.bits += size.bits;

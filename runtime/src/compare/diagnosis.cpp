@@ -1,6 +1,5 @@
 #include "compare/diagnosis.h"
 
-#include "compare/advice.h"
 #include "measure/output_error.h"
 #include "recipe/setting_text.h"
 
@@ -73,7 +72,6 @@ QuantizerError diagnose(
       .flushed = tally.flushed / tally.rounded};
   if (all.count > 0) {
     flag_channels(tally.table, error);
-    error.advice = advise(state, site, tally, error);
   }
   return error;
 }

@@ -1,4 +1,4 @@
-// From a quantizer's tally to its figures, its flags and advice.
+// From a quantizer's tally to its figures and flags.
 #pragma once
 
 #include <attnquant/compare.h>
@@ -7,7 +7,7 @@
 
 namespace attnquant::detail {
 
-/// For an enabled quantizer.
+/// For an enabled quantizer. The advice is left empty.
 QuantizerError diagnose(
     const State& state,
     const Site& site,

@@ -3,6 +3,7 @@
 
 #include <attnquant/compare.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,10 +18,22 @@ struct ChannelRanges {
   std::vector<double> amax;
 };
 
+struct Advice {
+  /// For QuantizerError::advice.
+  std::string text() const {
+    return cfg.empty() ? action : action + ". Use cfg: " + cfg;
+  }
+  bool operator==(const Advice&) const = default;
+
+  std::string action = {};
+  /// The whole new `cfg` as YAML, if that changes.
+  std::string cfg = {};
+};
+
 struct Findings {
   static const Findings& of(const Comparison& comparison) {
-    static const Findings kNone;
-    return comparison.findings_ ? *comparison.findings_ : kNone;
+    static const Findings none;
+    return comparison.findings_ ? *comparison.findings_ : none;
   }
   void attach_to(Comparison& comparison) && {
     comparison.findings_ = std::make_shared<Findings>(std::move(*this));
@@ -30,6 +43,8 @@ struct Findings {
   std::vector<std::pair<std::string, double>> median_sqnrs;
   std::vector<ChannelRanges> keys;
   std::vector<ChannelRanges> values;
+  /// By its text, since a user may reorder or edit the public list.
+  std::map<std::string, Advice> advice;
   /// As YAML.
   std::string recipe;
   /// What the reader must know about the output's figures. Mostly empty.

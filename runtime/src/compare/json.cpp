@@ -1,13 +1,9 @@
 // A comparison as JSON.
 #include <attnquant/compare.h>
 
-#include "base/format.h"
-#include "io/document.h"
-
-#include <fmt/ranges.h>
+#include "io/json.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 namespace attnquant {
@@ -15,45 +11,47 @@ namespace detail {
 namespace {
 
 /// JSON has no infinity. The largest double sorts as one does.
-std::string json_figure(std::optional<double> value) {
+Json json_figure(std::optional<double> value) {
   constexpr double kLargest = std::numeric_limits<double>::max();
-  return !value || std::isnan(*value)
-             ? "null"
-             : formatted("{}", std::clamp(*value, -kLargest, kLargest));
+  return value ? std::clamp(*value, -kLargest, kLargest) : Json();
 }
 
-std::string json_flags(const std::vector<FlaggedChannel>& flags) {
-  std::vector<std::string> items;
+Json json_flags(const std::vector<FlaggedChannel>& flags) {
+  Json::List items;
   for (const FlaggedChannel& flag : flags) {
-    items.push_back(formatted(
-        R"({{"head": {}, "channel": {}, "mean": {}, "ratio": {}}})",
-        flag.head ? std::to_string(*flag.head) : "null",
-        flag.channel,
-        json_figure(flag.mean),
-        json_figure(flag.ratio)));
+    items.emplace_back(
+        Json::Map{
+            {"head", flag.head},
+            {"channel", flag.channel},
+            {"mean", json_figure(flag.mean)},
+            {"ratio", json_figure(flag.ratio)}});
   }
-  return formatted("[{}]", fmt::join(items, ", "));
+  return items;
 }
 
-std::string json_quantizer(const QuantizerError& error) {
+Json json_quantizer(const QuantizerError& error) {
   const bool was_called = !error.file.empty();
-  return formatted(
-      R"({{"name": {}, "file": {}, "line": {}, "format": {}, )"
-      R"("bits_per_value": {}, "median_sqnr_db": {}, "sqnr_db": {}, )"
-      R"("clipped": {}, "flushed": {}, "offset_channels": {}, )"
-      R"("outlier_channels": {}, "advice": {}}})",
-      json_string(error.name),
-      was_called ? json_string(error.file) : "null",
-      was_called ? std::to_string(error.line) : "null",
-      json_string(error.format),
-      json_figure(error.bits_per_value),
-      json_figure(error.median_sqnr_db),
-      json_figure(error.sqnr_db),
-      json_figure(error.clipped),
-      json_figure(error.flushed),
-      json_flags(error.offset_channels),
-      json_flags(error.outlier_channels),
-      error.advice.empty() ? "null" : json_string(error.advice));
+  return Json::Map{
+      {"name", error.name},
+      {"file", was_called ? error.file : Json()},
+      {"line", was_called ? error.line : Json()},
+      {"format", error.format},
+      {"bits_per_value", json_figure(error.bits_per_value)},
+      {"median_sqnr_db", json_figure(error.median_sqnr_db)},
+      {"sqnr_db", json_figure(error.sqnr_db)},
+      {"clipped", json_figure(error.clipped)},
+      {"flushed", json_figure(error.flushed)},
+      {"offset_channels", json_flags(error.offset_channels)},
+      {"outlier_channels", json_flags(error.outlier_channels)},
+      {"advice", error.advice.empty() ? Json() : error.advice}};
+}
+
+Json json_output(const OutputError& output) {
+  return Json::Map{
+      {"sqnr_db", json_figure(output.sqnr_db)},
+      {"max_error", json_figure(output.max_error)},
+      {"kl_divergence", json_figure(output.kl_divergence)},
+      {"top1_agreement", json_figure(output.top1_agreement)}};
 }
 
 } // namespace
@@ -61,27 +59,17 @@ std::string json_quantizer(const QuantizerError& error) {
 
 std::string Comparison::to_json() const {
   using namespace detail;
-  std::vector<std::string> items;
+  Json::List items;
   for (const QuantizerError& error : quantizers) {
-    items.push_back("\n    " + json_quantizer(error));
+    items.push_back(json_quantizer(error));
   }
-  return formatted(
-      R"({{
-  "version": 1,
-  "output": {{"sqnr_db": {}, "max_error": {}, "kl_divergence": {}, "top1_agreement": {}}},
-  "bits_per_value": {},
-  "context": {},
-  "quantizers": [{}
-  ]
-}}
-)",
-      json_figure(output.sqnr_db),
-      json_figure(output.max_error),
-      json_figure(output.kl_divergence),
-      json_figure(output.top1_agreement),
-      json_figure(bits_per_value),
-      context,
-      fmt::join(items, ","));
+  const Json report = Json::Map{
+      {"version", 1},
+      {"output", json_output(output)},
+      {"bits_per_value", json_figure(bits_per_value)},
+      {"context", context},
+      {"quantizers", items}};
+  return report.dump(/*indent=*/2) + '\n';
 }
 
 } // namespace attnquant

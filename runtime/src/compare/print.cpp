@@ -25,11 +25,12 @@ std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
   if (!ranking.folder.empty()) {
     text += formatted("Sources are in {}\n", printable(ranking.folder));
   }
-  for (const AdviceGroup& group : advice_groups(comparison)) {
-    const bool has_cfg = group.advice.find(kBeforeCfg) != std::string::npos;
+  for (const auto& [advice, quantizers] : advice_groups(comparison)) {
     text += formatted(
-        "\n{}{}\n", printable(group.advice), has_cfg ? " in a rule for" : "");
-    for (const auto& [name, flags] : group.quantizers) {
+        "\n{}{}\n",
+        printable(advice.text()),
+        advice.cfg.empty() ? "" : " in a rule for");
+    for (const auto& [name, flags] : quantizers) {
       text += formatted(
           "  {}{}{}\n", printable(name), flags.empty() ? "" : ": ", flags);
     }

@@ -33,11 +33,13 @@ std::string channel_text(const FlaggedChannel& flag) {
 
 std::string flags_text(const QuantizerError& error) {
   std::vector<std::string> offsets;
+  offsets.reserve(error.offset_channels.size());
   for (const FlaggedChannel& flag : error.offset_channels) {
     offsets.push_back(
         formatted("{} (mean {:.4g})", channel_text(flag), flag.mean));
   }
   std::vector<std::string> outliers;
+  outliers.reserve(error.outlier_channels.size());
   for (const FlaggedChannel& flag : error.outlier_channels) {
     outliers.push_back(
         formatted("{} ({:.1f}x)", channel_text(flag), flag.ratio));
@@ -57,6 +59,16 @@ std::string flag_kinds(const QuantizerError& error) {
     return error.outlier_channels.empty() ? "-" : "outlier";
   }
   return error.outlier_channels.empty() ? "offset" : "offset, outlier";
+}
+
+/// `error` must have some. It gets a capital letter.
+Advice advice_for(const QuantizerError& error, const Findings& findings) {
+  const auto found = findings.advice.find(error.advice);
+  Advice advice =
+      found == findings.advice.end() ? Advice{error.advice} : found->second;
+  advice.action[0] = static_cast<char>(
+      std::toupper(static_cast<unsigned char>(advice.action[0])));
+  return advice;
 }
 
 } // namespace
@@ -144,7 +156,7 @@ Ranking::Ranking(const Comparison& comparison)
 
 std::vector<AdviceGroup> advice_groups(const Comparison& comparison) {
   std::vector<AdviceGroup> groups;
-  AdviceGroup harmless{"No change is advised for these", {}};
+  AdviceGroup harmless{{"No change is advised for these"}, {}};
   for (const QuantizerError& error : comparison.quantizers) {
     const std::string flags = flags_text(error);
     if (error.advice.empty()) {
@@ -153,15 +165,12 @@ std::vector<AdviceGroup> advice_groups(const Comparison& comparison) {
       }
       continue;
     }
-    auto group = std::ranges::find(groups, error.advice, &AdviceGroup::advice);
+    const Advice advice = advice_for(error, Findings::of(comparison));
+    auto group = std::ranges::find(groups, advice, &AdviceGroup::advice);
     if (group == groups.end()) {
-      group = groups.insert(group, {error.advice, {}});
+      group = groups.insert(group, {advice, {}});
     }
     group->quantizers.emplace_back(error.name, flags);
-  }
-  for (AdviceGroup& group : groups) {
-    group.advice[0] = static_cast<char>(
-        std::toupper(static_cast<unsigned char>(group.advice[0])));
   }
   if (!harmless.quantizers.empty()) {
     groups.push_back(std::move(harmless));

@@ -4,14 +4,12 @@
 #include <attnquant/compare.h>
 
 #include "base/text_table.h"
+#include "compare/findings.h"
 
 #include <string>
 #include <vector>
 
 namespace attnquant::detail {
-
-/// In advice, between the sentence and the new `cfg`.
-inline constexpr std::string_view kBeforeCfg = ". Use ";
 
 /// "a, b, c and 5 more".
 std::string first_few(const std::vector<std::string>& items);
@@ -42,8 +40,8 @@ struct Ranking {
 
 /// Quantizers that get the same advice.
 struct AdviceGroup {
-  /// A sentence.
-  std::string advice;
+  /// With a capital letter.
+  Advice advice;
   /// Each name, and its flagged channels if it has any.
   std::vector<std::pair<std::string, std::string>> quantizers;
 };

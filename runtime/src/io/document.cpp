@@ -37,9 +37,9 @@ std::optional<T> to_number(std::string_view text) {
     text.remove_prefix(1);
   }
   T value{};
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) {
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
     return std::nullopt;
   }
   return value;
@@ -108,6 +108,11 @@ const std::vector<Node>& Node::entries() const {
 const Node* Node::find(std::string_view name) const {
   const auto found = std::ranges::find(entries(), name, &Node::key);
   return found == children.end() ? nullptr : &*found;
+}
+
+const Node* Node::given(std::string_view name) const {
+  const Node* found = find(name);
+  return found && !found->is_null() ? found : nullptr;
 }
 
 const Node& Node::at(std::string_view name) const {

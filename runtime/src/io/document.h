@@ -7,7 +7,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace attnquant::detail {
@@ -41,6 +40,8 @@ struct Node {
   const std::vector<Node>& entries() const;
   /// Null if the key is absent.
   const Node* find(std::string_view name) const;
+  /// Null also if its value is null.
+  const Node* given(std::string_view name) const;
   const Node& at(std::string_view name) const;
   /// Fails for any other key, and suggests the nearest of these.
   void allow_keys(std::initializer_list<std::string_view> keys) const;
@@ -52,6 +53,17 @@ struct Node {
   double number() const;
   /// The index of this word in `words`, whatever its case.
   size_t choice(std::span<const std::string_view> words) const;
+
+  /// Sets `field` with one of those accessors, if the key is given.
+  template <typename Field, typename Value>
+  void read(
+      std::string_view name,
+      Field& field,
+      Value (Node::*accessor)() const) const {
+    if (const Node* node = given(name)) {
+      field = (node->*accessor)();
+    }
+  }
 };
 
 /// Both fail for a duplicate key, for nesting past kMaxDocumentDepth and for
@@ -61,9 +73,6 @@ Node parse_yaml_or_json(
 /// For JSON that programs wrote: its nodes have no lines.
 Node parse_json(
     std::string_view text, const std::string& source, size_t max_nodes);
-
-/// `text` as a JSON string, with its quotes.
-std::string json_string(std::string_view text);
 
 /// "did you mean ...?" if one of `words` is near `word`, else all of them.
 std::string suggest(

@@ -2,8 +2,7 @@
 
 #include "base/error.h"
 #include "io/document.h"
-
-#include <fmt/ranges.h>
+#include "io/json.h"
 
 #include <algorithm>
 #include <bit>
@@ -125,26 +124,22 @@ Safetensors parse_safetensors(
 }
 
 std::string serialize(const Safetensors& file) {
-  std::vector<std::string> metadata;
-  for (const auto& [key, value] : file.metadata) {
-    metadata.push_back(json_string(key) + ":" + json_string(value));
-  }
-  std::string header =
-      formatted(R"({{"__metadata__":{{{}}})", fmt::join(metadata, ","));
+  Json::Map entries{
+      {"__metadata__", Json::Map(file.metadata.begin(), file.metadata.end())}};
   std::string data;
   for (const auto& [name, array] : file.tensors) {
     const size_t begin = data.size();
     data.append(
         reinterpret_cast<const char*>(array.values.data()),
         array.values.size() * sizeof(float));
-    header += formatted(
-        R"(,{}:{{"dtype":"F32","shape":[{}],"data_offsets":[{},{}]}})",
-        json_string(name),
-        fmt::join(array.shape, ","),
-        begin,
-        data.size());
+    entries.emplace_back(
+        name,
+        Json::Map{
+            {"dtype", "F32"},
+            {"shape", array.shape},
+            {"data_offsets", std::vector{begin, data.size()}}});
   }
-  header += '}';
+  std::string header = Json(std::move(entries)).dump();
   // Readers map the data in place, so it is aligned.
   header.append(-header.size() % kLengthBytes, ' ');
   if (header.size() > kMaxHeaderBytes ||

@@ -99,7 +99,7 @@ void OutputErrorSum::add(
     }
     rows_ += a.size(0);
     add_differences(a, b);
-    if (*logits_) {
+    if (logits_.value_or(false)) {
       add_logits(a, b);
     }
   }
@@ -142,7 +142,7 @@ OutputError OutputErrorSum::result() const {
     fail("the token mask leaves no token of the output to compare");
   }
   OutputError error{decibels(signal_, noise_), max_error_};
-  if (*logits_) {
+  if (logits_.value_or(false)) {
     const auto rows = static_cast<double>(rows_);
     error.kl_divergence =
         std::isinf(noise_) ? kInfinity : std::max(divergence_ / rows, 0.0);

@@ -4,6 +4,7 @@
 #include <attnquant/config.h>
 
 #include "io/document.h"
+#include "io/json.h"
 
 #include <string>
 
@@ -12,8 +13,12 @@ namespace attnquant::detail {
 /// The result is valid. An `enable` key is left to the caller.
 Config read_config(const Node& node);
 
-// One line each, without the defaults. `read_config` gives `cfg` back.
-std::string to_json(const Config& cfg);
+/// The options of an MSE search, from a map that also names the method.
+Calibrator read_mse_search(const Node& node);
+
+/// Without the defaults. `read_config` gives `cfg` back.
+Json to_json(const Config& cfg);
+/// The same, on one line.
 std::string to_yaml(const Config& cfg);
 
 } // namespace attnquant::detail

@@ -12,25 +12,8 @@ namespace {
 
 using Kind = Node::Kind;
 
-/// The value of `key`, where null counts as absent.
-const Node* given(const Node& map, std::string_view key) {
-  const Node* node = map.find(key);
-  return node && !node->is_null() ? node : nullptr;
-}
-
-template <typename Field, typename Value>
-void read(
-    const Node& map,
-    std::string_view key,
-    Field& field,
-    Value (Node::*accessor)() const) {
-  if (const Node* node = given(map, key)) {
-    field = (node->*accessor)();
-  }
-}
-
 bool is_dynamic(const Node& map) {
-  const Node* type = given(map, "type");
+  const Node* type = map.given("type");
   return type && type->choice(kTypeNames) == 1;
 }
 
@@ -97,7 +80,7 @@ void refuse(const Node& map, std::string_view key, bool used) {
 }
 
 bool flag(const Node& map, std::string_view key, bool absent) {
-  read(map, key, absent, &Node::boolean);
+  map.read(key, absent, &Node::boolean);
   return absent;
 }
 
@@ -116,10 +99,10 @@ Blocks read_blocks(const Node& node) {
     blocks.sizes[axis.key_as_integer()] =
         axis.is_null() ? kWholeAxis : axis.integer();
   }
-  read(node, "signed_scale", blocks.signed_scale, &Node::boolean);
-  refuse(node, "scale_block_sizes", given(node, "scale_block_sizes"));
+  node.read("signed_scale", blocks.signed_scale, &Node::boolean);
+  refuse(node, "scale_block_sizes", node.given("scale_block_sizes"));
   refuse(node, "four_over_six", flag(node, "four_over_six", false));
-  if (const Node* bits = given(node, "scale_bits")) {
+  if (const Node* bits = node.given("scale_bits")) {
     blocks.scale_format = read_float_format<ScaleType>(*bits, kScaleTypes);
   }
   return blocks;
@@ -133,7 +116,7 @@ Bias read_bias(const Node& node) {
     }
     bias.axes.push_back(axis.key_as_integer());
   }
-  if (const Node* method = given(node, "method")) {
+  if (const Node* method = node.given("method")) {
     bias.method = static_cast<Bias::Method>(method->choice(kBiasMethodNames));
   }
   return bias;
@@ -146,9 +129,9 @@ std::optional<Rotation> read_rotation(const Node& node) {
   // The transform is always computed in float32, whatever rotate_fp32 says.
   node.allow_keys({"enable", "mode", "rotate_fp32", "block_size", "unpaired"});
   Rotation rotation;
-  read(node, "block_size", rotation.block_size, &Node::integer);
-  read(node, "unpaired", rotation.unpaired, &Node::boolean);
-  if (const Node* mode = given(node, "mode")) {
+  node.read("block_size", rotation.block_size, &Node::integer);
+  node.read("unpaired", rotation.unpaired, &Node::boolean);
+  if (const Node* mode = node.given("mode")) {
     rotation.rotate_back = mode->choice(kRotateModeNames) == 1;
   }
   if (!node.find("enable")) {
@@ -158,10 +141,10 @@ std::optional<Rotation> read_rotation(const Node& node) {
 }
 
 std::optional<QScheme> read_qscheme(const Node& cfg) {
-  const Node* name = given(cfg, "qscheme");
+  const Node* name = cfg.given("qscheme");
   if (!name) {
     for (auto key : {"quant_min", "quant_max", "eps", "scale", "zero_point"}) {
-      if (const Node* node = given(cfg, key)) {
+      if (const Node* node = cfg.given(key)) {
         node->reject(
             formatted("'{}' needs 'qscheme: affine' or 'symmetric'", key));
       }
@@ -172,11 +155,11 @@ std::optional<QScheme> read_qscheme(const Node& cfg) {
     name->reject_value("'affine' or 'symmetric', with 'axis' for the channels");
   }
   QScheme scheme{.symmetric = name->choice(kQSchemeNames) % 2 == 1};
-  read(cfg, "quant_min", scheme.quant_min, &Node::integer);
-  read(cfg, "quant_max", scheme.quant_max, &Node::integer);
-  read(cfg, "eps", scheme.eps, &Node::number);
-  read(cfg, "scale", scheme.scale, &Node::number);
-  read(cfg, "zero_point", scheme.zero_point, &Node::integer);
+  cfg.read("quant_min", scheme.quant_min, &Node::integer);
+  cfg.read("quant_max", scheme.quant_max, &Node::integer);
+  cfg.read("eps", scheme.eps, &Node::number);
+  cfg.read("scale", scheme.scale, &Node::number);
+  cfg.read("zero_point", scheme.zero_point, &Node::integer);
   return scheme;
 }
 
@@ -199,36 +182,41 @@ Calibrator read_calibrator(const Node& node) {
       break;
     case kMovingAverage:
       node.allow_keys({"method", "averaging_constant"});
-      read(node, "averaging_constant", c.averaging_constant, &Node::number);
+      node.read("averaging_constant", c.averaging_constant, &Node::number);
       break;
     case kPercentile:
       node.allow_keys({"method", "percentile"});
-      read(node, "percentile", c.percentile, &Node::number);
+      node.read("percentile", c.percentile, &Node::number);
       break;
     case kEntropy:
     case kMse:
       node.allow_keys({"method", "stride"});
-      read(node, "stride", c.stride, &Node::integer);
+      node.read("stride", c.stride, &Node::integer);
       break;
     case kMseSearch:
-      node.allow_keys(
-          {"method", "start_multiplier", "stop_multiplier", "step_size"});
-      read(node, "start_multiplier", c.start_multiplier, &Node::number);
-      read(node, "stop_multiplier", c.stop_multiplier, &Node::number);
-      read(node, "step_size", c.step_size, &Node::number);
-      break;
+      return read_mse_search(node);
   }
   return c;
 }
 
 } // namespace
 
+Calibrator read_mse_search(const Node& node) {
+  node.allow_keys(
+      {"method", "start_multiplier", "stop_multiplier", "step_size"});
+  Calibrator c{.method = Calibrator::Method::kMseSearch};
+  node.read("start_multiplier", c.start_multiplier, &Node::number);
+  node.read("stop_multiplier", c.stop_multiplier, &Node::number);
+  node.read("step_size", c.step_size, &Node::number);
+  return c;
+}
+
 Config read_config(const Node& node) {
   if (node.kind == Kind::kList) {
     node.reject("a list of configurations chains quantizers; give only one");
   }
   Config cfg;
-  if (const Node* value = given(node, "num_bits")) {
+  if (const Node* value = node.given("num_bits")) {
     read_num_bits(*value, cfg);
   }
   node.allow_keys(
@@ -261,30 +249,30 @@ Config read_config(const Node& node) {
        "trt_high_precision_dtype"});
   refuse(node, "fake_quant", !flag(node, "fake_quant", true));
   refuse(node, "learn_amax", flag(node, "learn_amax", false));
-  refuse(node, "backend", given(node, "backend"));
+  refuse(node, "backend", node.given("backend"));
 
   cfg.dynamic = is_dynamic(node);
   cfg.qscheme = read_qscheme(node);
-  read(node, "unsigned", cfg.is_unsigned, &Node::boolean);
-  read(node, "narrow_range", cfg.narrow_range, &Node::boolean);
-  read(node, "use_constant_amax", cfg.use_constant_amax, &Node::boolean);
-  read(node, "constant_amax", cfg.constant_amax, &Node::number);
-  read(node, "pass_through_bwd", cfg.pass_through_bwd, &Node::boolean);
-  read(node, "keep_first", cfg.keep_first, &Node::integer);
-  read(node, "keep_last", cfg.keep_last, &Node::integer);
-  if (const Node* value = given(node, "axis")) {
+  node.read("unsigned", cfg.is_unsigned, &Node::boolean);
+  node.read("narrow_range", cfg.narrow_range, &Node::boolean);
+  node.read("use_constant_amax", cfg.use_constant_amax, &Node::boolean);
+  node.read("constant_amax", cfg.constant_amax, &Node::number);
+  node.read("pass_through_bwd", cfg.pass_through_bwd, &Node::boolean);
+  node.read("keep_first", cfg.keep_first, &Node::integer);
+  node.read("keep_last", cfg.keep_last, &Node::integer);
+  if (const Node* value = node.given("axis")) {
     cfg.axis = read_axes(*value);
   }
-  if (const Node* value = given(node, "block_sizes")) {
+  if (const Node* value = node.given("block_sizes")) {
     cfg.blocks = read_blocks(*value);
   }
-  if (const Node* value = given(node, "calibrator")) {
+  if (const Node* value = node.given("calibrator")) {
     cfg.calibrator = read_calibrator(*value);
   }
-  if (const Node* value = given(node, "bias")) {
+  if (const Node* value = node.given("bias")) {
     cfg.bias = read_bias(*value);
   }
-  if (const Node* value = given(node, "rotate")) {
+  if (const Node* value = node.given("rotate")) {
     cfg.rotate = read_rotation(*value);
   }
   at_place(node.place(), [&] { validate(cfg); });

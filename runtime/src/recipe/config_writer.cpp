@@ -11,143 +11,146 @@
 namespace attnquant::detail {
 namespace {
 
-enum class Syntax { kJson, kYaml };
-
-/// A map on one line.
-class Map {
- public:
-  explicit Map(Syntax syntax) : syntax_(syntax) {}
-
-  template <typename Key, typename Value>
-  Map& add(const Key& key, const Value& value) {
-    entries_.push_back(formatted("{}: {}", word(formatted("{}", key)), value));
+/// A map that leaves out the defaults.
+struct Entries {
+  Entries& add(std::string key, Json value) {
+    map.emplace_back(std::move(key), std::move(value));
     return *this;
   }
-  Map& add_word(const char* key, std::string_view value) {
-    return add(key, word(value));
-  }
   template <typename Value>
-  Map& add_if_set(const char* key, const std::optional<Value>& value) {
+  Entries& add_if_set(const char* key, const std::optional<Value>& value) {
     return value ? add(key, *value) : *this;
   }
   template <typename Value>
-  Map& add_unless(const char* key, const Value& value, const Value& usual) {
+  Entries& add_unless(const char* key, const Value& value, const Value& usual) {
     return value == usual ? *this : add(key, value);
   }
-  Map& add_type(bool dynamic) {
-    return dynamic ? add_word("type", kTypeNames[dynamic]) : *this;
-  }
-  std::string str() const {
-    return formatted("{{{}}}", fmt::join(entries_, ", "));
+  Entries& add_type(bool dynamic) {
+    return dynamic ? add("type", kTypeNames[dynamic]) : *this;
   }
 
- private:
-  std::string word(std::string_view text) const {
-    return syntax_ == Syntax::kJson ? json_string(text) : std::string(text);
-  }
-
-  Syntax syntax_;
-  std::vector<std::string> entries_;
+  Json::Map map;
 };
 
-std::string write(const Calibrator& c, Map map) {
+Json write(const Calibrator& c) {
   using enum Calibrator::Method;
-  map.add_word("method", name_of(c.method, kCalibratorNames));
+  Entries entries;
+  entries.add("method", name_of(c.method, kCalibratorNames));
   if (c.method == kMovingAverage) {
-    map.add("averaging_constant", c.averaging_constant);
+    entries.add("averaging_constant", c.averaging_constant);
   } else if (c.method == kPercentile) {
-    map.add("percentile", c.percentile);
+    entries.add("percentile", c.percentile);
   } else if (c.method == kEntropy || c.method == kMse) {
-    map.add("stride", c.stride);
+    entries.add("stride", c.stride);
   } else if (c.method == kMseSearch) {
-    map.add("start_multiplier", c.start_multiplier)
+    entries.add("start_multiplier", c.start_multiplier)
         .add("stop_multiplier", c.stop_multiplier)
         .add("step_size", c.step_size);
   }
-  return map.str();
+  return entries.map;
 }
 
-std::string write(const Blocks& blocks, Map map) {
+Json write(const Blocks& blocks) {
+  Entries entries;
   for (const auto& [axis, size] : blocks.sizes) {
-    map.add(axis, size == kWholeAxis ? "null" : std::to_string(size));
+    entries.add(std::to_string(axis), size == kWholeAxis ? Json() : size);
   }
-  map.add_type(blocks.dynamic);
+  entries.add_type(blocks.dynamic);
   if (blocks.scale_format != ScaleFormat::kFloat32) {
-    map.add_word("scale_bits", describe(blocks.scale_format).name);
+    entries.add("scale_bits", describe(blocks.scale_format).name);
   }
-  return map.add_unless("signed_scale", blocks.signed_scale, false).str();
+  return entries.add_unless("signed_scale", blocks.signed_scale, false).map;
 }
 
-std::string write(const Bias& bias, Map map) {
+Json write(const Bias& bias) {
+  Entries entries;
   for (auto axis = bias.axes.begin(); axis != bias.axes.end(); ++axis) {
     if (std::find(bias.axes.begin(), axis, *axis) == axis) {
-      map.add(*axis, "null");
+      entries.add(std::to_string(*axis), Json());
     }
   }
   if (bias.method != Bias::Method::kMean) {
-    map.add_word("method", name_of(bias.method, kBiasMethodNames));
+    entries.add("method", name_of(bias.method, kBiasMethodNames));
   }
-  return map.add_type(bias.dynamic).str();
+  return entries.add_type(bias.dynamic).map;
 }
 
-std::string write(const Rotation& rotation, Map map) {
-  return map.add("enable", true)
-      .add_word("mode", kRotateModeNames[rotation.rotate_back])
+Json write(const Rotation& rotation) {
+  return Entries()
+      .add("enable", true)
+      .add("mode", kRotateModeNames[rotation.rotate_back])
       .add_if_set("block_size", rotation.block_size)
       .add_unless("unpaired", rotation.unpaired, false)
-      .str();
+      .map;
 }
 
-std::string write(const Config& cfg, Syntax syntax) {
-  const Map empty(syntax);
-  Map map = empty;
+/// YAML on one line. It has no quotes, which no word of a `cfg` needs.
+struct FlowStyle {
+  std::string operator()(const Json::Map& map) const {
+    std::vector<std::string> entries;
+    for (const auto& [key, entry] : map) {
+      entries.push_back(key + ": " + std::visit(*this, entry.value));
+    }
+    return formatted("{{{}}}", fmt::join(entries, ", "));
+  }
+  std::string operator()(const Json::List& list) const {
+    std::vector<std::string> items;
+    for (const Json& item : list) {
+      items.push_back(std::visit(*this, item.value));
+    }
+    return formatted("[{}]", fmt::join(items, ", "));
+  }
+  std::string operator()(std::nullptr_t) const {
+    return "null";
+  }
+  std::string operator()(const auto& scalar) const {
+    return formatted("{}", scalar);
+  }
+};
+
+} // namespace
+
+Json to_json(const Config& cfg) {
+  Entries entries;
   if (cfg.format == Format::kInteger) {
-    map.add("num_bits", cfg.num_bits);
+    entries.add("num_bits", cfg.num_bits);
   } else {
-    map.add_word("num_bits", describe(cfg.format).name);
+    entries.add("num_bits", describe(cfg.format).name);
   }
-  map.add_unless("unsigned", cfg.is_unsigned, false)
-      .add_unless("narrow_range", cfg.narrow_range, false);
-  if (!cfg.axis.empty()) {
-    map.add("axis", formatted("[{}]", fmt::join(cfg.axis, ", ")));
-  }
+  entries.add_unless("unsigned", cfg.is_unsigned, false)
+      .add_unless("narrow_range", cfg.narrow_range, false)
+      .add_unless("axis", cfg.axis, {});
   if (cfg.blocks) {
-    map.add("block_sizes", write(*cfg.blocks, empty));
+    entries.add("block_sizes", write(*cfg.blocks));
   }
-  map.add_type(cfg.dynamic)
+  entries.add_type(cfg.dynamic)
       .add_unless("use_constant_amax", cfg.use_constant_amax, false)
       .add_if_set("constant_amax", cfg.constant_amax);
   if (cfg.calibrator.method != Calibrator::Method::kMax) {
-    map.add("calibrator", write(cfg.calibrator, empty));
+    entries.add("calibrator", write(cfg.calibrator));
   }
   if (cfg.bias) {
-    map.add("bias", write(*cfg.bias, empty));
+    entries.add("bias", write(*cfg.bias));
   }
   if (cfg.rotate) {
-    map.add("rotate", write(*cfg.rotate, empty));
+    entries.add("rotate", write(*cfg.rotate));
   }
   if (cfg.qscheme) {
-    map.add_word("qscheme", kQSchemeNames[cfg.qscheme->symmetric])
+    entries.add("qscheme", kQSchemeNames[cfg.qscheme->symmetric])
         .add_if_set("quant_min", cfg.qscheme->quant_min)
         .add_if_set("quant_max", cfg.qscheme->quant_max)
         .add_unless("eps", cfg.qscheme->eps, QScheme().eps)
         .add_if_set("scale", cfg.qscheme->scale)
         .add_unless("zero_point", cfg.qscheme->zero_point, int64_t{0});
   }
-  return map.add_unless("keep_first", cfg.keep_first, int64_t{0})
+  return entries.add_unless("keep_first", cfg.keep_first, int64_t{0})
       .add_unless("keep_last", cfg.keep_last, int64_t{0})
       .add_unless("pass_through_bwd", cfg.pass_through_bwd, true)
-      .str();
-}
-
-} // namespace
-
-std::string to_json(const Config& cfg) {
-  return write(cfg, Syntax::kJson);
+      .map;
 }
 
 std::string to_yaml(const Config& cfg) {
-  return write(cfg, Syntax::kYaml);
+  return std::visit(FlowStyle(), to_json(cfg).value);
 }
 
 } // namespace attnquant::detail

@@ -5,7 +5,7 @@
 #include "io/document.h"
 #include "io/file.h"
 #include "recipe/config_io.h"
-#include "recipe/resolve.h"
+#include "recipe/words.h"
 
 namespace attnquant {
 namespace detail {
@@ -28,19 +28,10 @@ void refuse_imports(const Node& node) {
 }
 
 Recipe::Callback search_weight_ranges(const Node& algorithm) {
-  Calibrator search{.method = Calibrator::Method::kMseSearch};
-  if (algorithm.kind == Kind::kMap) {
-    algorithm.allow_keys(
-        {"method", "start_multiplier", "stop_multiplier", "step_size"});
-    for (auto [key, value] :
-         {std::pair{"start_multiplier", &search.start_multiplier},
-          {"stop_multiplier", &search.stop_multiplier},
-          {"step_size", &search.step_size}}) {
-      if (const Node* node = algorithm.find(key); node && !node->is_null()) {
-        *value = node->number();
-      }
-    }
-  }
+  const Calibrator search =
+      algorithm.kind == Kind::kMap
+          ? read_mse_search(algorithm)
+          : Calibrator{.method = Calibrator::Method::kMseSearch};
   return [search](const std::string& name, Setting& setting) {
     if (setting.enable && name.ends_with(".weight_quantizer") &&
         !setting.cfg.qscheme &&
@@ -95,33 +86,19 @@ Rule read_rule(const Node& node) {
        "shared_scale",
        "optional"});
   Rule rule{.origin = node.place()};
-  for (const Node& value : node.entries()) {
-    if (value.is_null()) {
-      continue;
-    }
-    if (value.key == "quantizer_name") {
-      rule.quantizer_name = value.text();
-    } else if (value.key == "regex") {
-      rule.regex = value.text();
-    } else if (value.key == "op") {
-      rule.op = static_cast<Op>(value.choice(kOpNames));
-    } else if (value.key == "parent_class") {
-      rule.parent_class = value.text();
-    } else if (value.key == "enable") {
-      rule.enable = value.boolean();
-    } else if (value.key == "priority") {
-      rule.priority = value.integer();
-    } else if (value.key == "note") {
-      rule.note = value.text();
-    } else if (value.key == "preset") {
-      rule.preset = value.text();
-    } else if (value.key == "shared_scale") {
-      rule.shared_scale = value.text();
-    } else if (value.key == "optional") {
-      rule.optional = value.boolean();
-    }
+  node.read("quantizer_name", rule.quantizer_name, &Node::text);
+  node.read("regex", rule.regex, &Node::text);
+  node.read("parent_class", rule.parent_class, &Node::text);
+  node.read("enable", rule.enable, &Node::boolean);
+  node.read("priority", rule.priority, &Node::integer);
+  node.read("note", rule.note, &Node::text);
+  node.read("preset", rule.preset, &Node::text);
+  node.read("shared_scale", rule.shared_scale, &Node::text);
+  node.read("optional", rule.optional, &Node::boolean);
+  if (const Node* op = node.given("op")) {
+    rule.op = static_cast<Op>(op->choice(kOpNames));
   }
-  if (const Node* cfg = node.find("cfg"); cfg && !cfg->is_null()) {
+  if (const Node* cfg = node.given("cfg")) {
     const Config config = read_config(*cfg);
     if (!cfg->children.empty()) {
       rule.cfg = config;

@@ -1,4 +1,5 @@
 // libstdc++ recurses over the states of a regular expression.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 #define _GLIBCXX_REGEX_STATE_LIMIT 2000
 
 #include "recipe/resolve.h"
@@ -96,11 +97,12 @@ class Matcher {
   }
 
   /// The rule's shared scale for a target that it matches.
-  std::string label(const Target& target) const {
+  std::string label(
+      const std::string& shared_scale, const Target& target) const {
     std::smatch match;
     return rule_.regex && std::regex_search(target.name, match, regex_)
-               ? match.format(*rule_.shared_scale)
-               : *rule_.shared_scale;
+               ? match.format(shared_scale)
+               : shared_scale;
   }
 
  private:
@@ -108,7 +110,7 @@ class Matcher {
   std::regex regex_;
 };
 
-std::string describe(const Rule& rule) {
+std::string rule_text(const Rule& rule) {
   std::vector<std::string> conditions;
   if (rule.quantizer_name) {
     conditions.push_back(*rule.quantizer_name);
@@ -132,7 +134,7 @@ void apply_rule(const Rule& rule, Setting& setting) {
   } else if (!setting.enable) {
     setting.cfg.rotate.reset();
   }
-  setting.rule = describe(rule);
+  setting.rule = rule_text(rule);
   setting.note = rule.note;
 }
 
@@ -148,9 +150,9 @@ bool apply_matching(
   }
   bool reached = !rule.preset;
   for (const Rule& part : preset.rules()) {
-    if (Matcher(part)(target)) {
+    if (rule.preset && Matcher(part)(target)) {
       apply_rule(part, setting);
-      setting.rule = formatted("{}: {}", describe(rule), *rule.preset);
+      setting.rule = formatted("{}: {}", rule_text(rule), *rule.preset);
       setting.note = rule.note;
       reached = true;
     }
@@ -159,7 +161,7 @@ bool apply_matching(
     apply_rule(rule, setting);
   }
   if (rule.shared_scale) {
-    setting.shared_scale = matches.label(target);
+    setting.shared_scale = matches.label(*rule.shared_scale, target);
   }
   return reached;
 }
@@ -201,7 +203,7 @@ std::vector<Setting> resolve(
       used |= apply_matching(rule, matches, preset, targets[i], settings[i]);
     }
     if (!used && !rule.optional && rule.enable.value_or(true)) {
-      warn(formatted("the rule {} matches no quantizer", describe(rule)));
+      warn(formatted("the rule {} matches no quantizer", rule_text(rule)));
     }
   }
   for (size_t i = 0; i < targets.size(); ++i) {

@@ -5,12 +5,9 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace attnquant::detail {
-
-inline constexpr std::string_view kOpNames[] = {"attention", "linear", "conv"};
 
 /// What rules can ask about a quantizer.
 struct Target {

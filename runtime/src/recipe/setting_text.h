@@ -7,7 +7,7 @@
 
 namespace attnquant::detail {
 
-/// Such as "int4, fp16 scales, bias, rotated and back".
+/// Such as "int4, fp16 scale, bias, rotated and back".
 std::string format_of(const Setting& setting);
 
 /// Such as "tensor" or "block 32, last 16 exact".

@@ -5,6 +5,7 @@
 
 namespace attnquant::detail {
 
+inline constexpr std::string_view kOpNames[] = {"attention", "linear", "conv"};
 inline constexpr std::string_view kTypeNames[] = {"static", "dynamic"};
 inline constexpr std::string_view kRotateModeNames[] = {
     "rotate", "rotate_back"};

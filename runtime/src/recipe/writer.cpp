@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "io/file.h"
+#include "io/json.h"
 #include "recipe/config_io.h"
 #include "recipe/resolve.h"
 #include "recipe/words.h"
@@ -52,7 +53,7 @@ std::string write_rule(const Rule& rule) {
   const auto add_text = [&](std::string_view key,
                             const std::optional<std::string>& value) {
     if (value) {
-      add(key, json_string(*value));
+      add(key, Json(*value).dump());
     }
   };
   add_text("quantizer_name", rule.quantizer_name);

@@ -103,20 +103,21 @@ class Search {
     }
     finalists.front() = least_harm(lists, budget());
 
-    std::optional<SearchResult> best;
-    for (const Mix& mix : finalists) {
+    SearchResult best;
+    for (size_t i = 0; i < finalists.size(); ++i) {
+      const Mix& mix = finalists[i];
       const OutputError error = measure(states_of(mix));
-      if (!best || harm_of(error) < harm_of(best->output)) {
+      if (i == 0 || harm_of(error) < harm_of(best.output)) {
         best = {recipe_for(mix), bits_of(mix) / values_, error};
       }
     }
-    if (std::isinf(harm_of(best->output))) {
+    if (std::isinf(harm_of(best.output))) {
       fail("within the budget, the model's output holds NaN or inf");
     }
-    if (best->recipe.rules().empty()) {
+    if (best.recipe.rules().empty()) {
       fail("a budget of {} bits needs no quantization", options_.bits);
     }
-    return *best;
+    return best;
   }
 
  private:
@@ -194,6 +195,7 @@ class Search {
   /// Their names let token masks find them.
   std::vector<State> states_off() const {
     std::vector<State> states;
+    states.reserve(members_.size());
     for (const Member& member : members_) {
       states.emplace_back(member.target.name, Setting(), Statistics());
     }
@@ -272,6 +274,7 @@ class Search {
 
   Recipe recipe_for(const Mix& mix) const {
     std::vector<std::pair<std::string, Setting>> named;
+    named.reserve(members_.size());
     for (const Member& member : members_) {
       named.emplace_back(member.target.name, Setting());
     }

@@ -8,7 +8,6 @@
 #include "model/strays.h"
 #include "model/transaction.h"
 #include "recipe/words.h"
-#include "scheme/scheme.h"
 
 #include <fmt/ranges.h>
 
@@ -87,8 +86,8 @@ void observe_weights(const std::vector<Member>& members) {
 void disable_unused_biases(
     const std::vector<Member>& members, std::vector<State>& states) {
   for (size_t i = 0; i < members.size(); ++i) {
-    if (members[i].quantizer->site().role == Role::kBias &&
-        states[i].calibrates() && !states[i].observer.has_data()) {
+    if (members[i].site().role == Role::kBias && states[i].calibrates() &&
+        !states[i].observer.has_data()) {
       states[i].setting.enable = false;
       states[i].setting.note = "calibration saw no bias";
     }
@@ -139,6 +138,7 @@ void quantize(
   using namespace detail;
   const std::vector<Member> members = require_members(model);
   std::vector<Target> targets;
+  targets.reserve(members.size());
   for (const Member& member : members) {
     targets.push_back(member.target);
   }

@@ -123,7 +123,7 @@ class Exporter {
     }
     file_.metadata[property] = "MIXED";
     for (const auto& [key, value] : values) {
-      file_.metadata[key + "." + property] = value;
+      file_.metadata[formatted("{}.{}", key, property)] = value;
     }
   }
 

@@ -7,7 +7,6 @@
 #include "model/soundness.h"
 #include "model/transaction.h"
 #include "recipe/words.h"
-#include "scheme/scheme.h"
 #include "workflow/state_file.h"
 
 #include <fmt/ranges.h>
@@ -17,14 +16,6 @@
 namespace attnquant {
 namespace detail {
 namespace {
-
-std::vector<std::string> names_of(const States& states) {
-  std::vector<std::string> names;
-  for (const auto& entry : states) {
-    names.push_back(entry.first);
-  }
-  return names;
-}
 
 void require_mergeable(const State& state) {
   using enum Calibrator::Method;
@@ -135,6 +126,7 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
   const std::vector<Member> members = require_members(model);
   const States states = read_state_file(path);
   std::vector<std::string> names;
+  names.reserve(members.size());
   for (const Member& member : members) {
     names.push_back(member.target.name);
   }
@@ -144,6 +136,7 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
       path.string() + ": its quantizers are not the model's");
 
   std::vector<State> ordered;
+  ordered.reserve(names.size());
   for (const std::string& name : names) {
     ordered.push_back(states.at(name));
   }

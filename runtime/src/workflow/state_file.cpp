@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "io/document.h"
 #include "io/file.h"
+#include "io/json.h"
 #include "recipe/config_io.h"
 #include "scheme/scheme.h"
 
@@ -173,12 +174,10 @@ States read_state_file(const std::filesystem::path& path) {
       }
     }
   }
-  std::vector<std::string> found;
-  for (const auto& entry : file.tensors) {
-    found.push_back(entry.first);
-  }
   require_same_names(
-      expected, found, source + ": the keys do not fit the saved settings");
+      expected,
+      names_of(file.tensors),
+      source + ": the keys do not fit the saved settings");
 
   States states;
   for (const Node& node : quantizers.entries()) {
@@ -188,9 +187,10 @@ States read_state_file(const std::filesystem::path& path) {
     for (const StatisticKey& key : statistic_keys()) {
       if (is_saved(setting, key)) {
         const std::string name = key_of(node.key, key);
-        statistics.*key.member = at_place(source + ": " + name, [&] {
-          return read_table(file.tensors.at(name), key, setting.cfg, range);
-        });
+        statistics.*key.member =
+            at_place(formatted("{}: {}", source, name), [&] {
+              return read_table(file.tensors.at(name), key, setting.cfg, range);
+            });
       }
     }
     State& state = states[node.key] = {node.key, setting, statistics};
@@ -202,24 +202,24 @@ States read_state_file(const std::filesystem::path& path) {
 
 void write_state_file(const States& states, const std::filesystem::path& path) {
   Safetensors file;
-  std::vector<std::string> entries;
+  Json::Map quantizers;
   for (const auto& [name, state] : states) {
     const Setting& setting = state.setting;
     const Statistics statistics = state.statistics();
     const std::vector<int64_t> range = range_shape(statistics);
-    std::string links = state.is_fixed ? R"(,"fixed":true)" : "";
-    if (!setting.shared_scale.empty()) {
-      links += R"(,"shared_scale":)" + json_string(setting.shared_scale);
+    Json::Map entry{
+        {"enable", setting.enable},
+        {"cfg", to_json(setting.cfg)},
+        {"rule", setting.rule},
+        {"note", setting.note},
+        {"range_shape", range}};
+    if (state.is_fixed) {
+      entry.emplace_back("fixed", true);
     }
-    entries.push_back(formatted(
-        R"({}:{{"enable":{},"cfg":{},"rule":{},"note":{},"range_shape":[{}]{}}})",
-        json_string(name),
-        setting.enable,
-        to_json(setting.cfg),
-        json_string(setting.rule),
-        json_string(setting.note),
-        fmt::join(range, ","),
-        links));
+    if (!setting.shared_scale.empty()) {
+      entry.emplace_back("shared_scale", setting.shared_scale);
+    }
+    quantizers.emplace_back(name, std::move(entry));
     for (const StatisticKey& key : statistic_keys()) {
       if (is_saved(setting, key)) {
         Array& array = file.tensors[key_of(name, key)] =
@@ -233,7 +233,7 @@ void write_state_file(const States& states, const std::filesystem::path& path) {
   file.metadata = {
       {"format", "pt"},
       {kVersionKey, kVersion},
-      {kQuantizersKey, formatted("{{{}}}", fmt::join(entries, ","))}};
+      {kQuantizersKey, Json(std::move(quantizers)).dump()}};
   write_file(path, at_place(path.string(), [&] { return serialize(file); }));
 }
 

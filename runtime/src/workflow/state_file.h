@@ -17,6 +17,16 @@ using States = std::map<std::string, State>;
 States read_state_file(const std::filesystem::path& path);
 void write_state_file(const States& states, const std::filesystem::path& path);
 
+template <typename Value>
+std::vector<std::string> names_of(const std::map<std::string, Value>& map) {
+  std::vector<std::string> names;
+  names.reserve(map.size());
+  for (const auto& entry : map) {
+    names.push_back(entry.first);
+  }
+  return names;
+}
+
 /// Fails with `message` and both lists, if a name is in only one of the two.
 void require_same_names(
     std::vector<std::string> expected,

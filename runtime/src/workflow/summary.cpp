@@ -53,6 +53,7 @@ std::string amax_of(const State& state) {
 class RecipeFiles {
  public:
   /// `rule` is "<conditions> (<path>:<line>)", and perhaps a preset's name.
+  /// A state file keeps only this text, so the path has to be found in it.
   std::string shorten(const std::string& rule) {
     const size_t open = rule.find(" (");
     const size_t slash = rule.rfind('/');

@@ -55,7 +55,7 @@ auto meaning(const Rule& rule) {
 }
 
 void check_round_trip(const Config& cfg) {
-  const std::string json = detail::to_json(cfg);
+  const std::string json = detail::to_json(cfg).dump();
   require(
       detail::read_config(detail::parse_json(json, "", 1 << 20)) ==
       without_repeats(cfg));

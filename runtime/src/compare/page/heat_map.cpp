@@ -57,7 +57,7 @@ std::vector<uint8_t> shades_of(
 /// an element would take fifty.
 std::string strip_image(std::vector<uint8_t> shades) {
   const auto width = static_cast<uint32_t>(shades.size());
-  shades.resize((width + 3) / 4 * 4);
+  shades.resize((shades.size() + 3) / 4 * 4);
   const auto row_bytes = static_cast<uint32_t>(shades.size());
   constexpr uint32_t kInfoBytes = 40;
   constexpr uint32_t kPixelOffset = 14 + kInfoBytes + 4 * kShades;
@@ -136,6 +136,7 @@ std::string heat_map(
     return {};
   }
   std::vector<std::string> names;
+  names.reserve(rows.size());
   for (const ChannelRanges& row : rows) {
     names.push_back(row.name);
   }

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "compare/wording.h"
 #include "io/document.h"
+#include "io/json.h"
 
 #include <algorithm>
 
@@ -10,7 +11,7 @@ namespace attnquant::detail {
 
 std::string html_text(std::string_view text) {
   // On the way through JSON, bytes that are no UTF-8 become U+FFFD.
-  const Node valid = parse_json(json_string(text), "text", 1);
+  const Node valid = parse_json(Json(text).dump(), "text", 1);
   std::string html;
   for (const char c : valid.scalar) {
     if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {

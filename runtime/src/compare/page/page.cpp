@@ -61,19 +61,17 @@ std::string advice_blocks(const Comparison& comparison) {
   std::string html;
   for (const auto& [advice, quantizers] : advice_groups(comparison)) {
     std::vector<std::string> lines;
+    lines.reserve(quantizers.size());
     for (const auto& [name, flags] : quantizers) {
       lines.push_back(
           formatted("<p><code>{}</code> {}</p>\n", html_text(name), flags));
     }
-    const size_t cfg = advice.find(kBeforeCfg);
     html += formatted(
         "<div class=\"advice\"><h3>{}</h3>\n{}{}</div>\n",
-        html_text(advice.substr(0, cfg)),
-        cfg == std::string::npos
+        html_text(advice.action),
+        advice.cfg.empty()
             ? ""
-            : formatted(
-                  "<pre>{}</pre>\n",
-                  html_text(advice.substr(cfg + kBeforeCfg.size()))),
+            : formatted("<pre>cfg: {}</pre>\n", html_text(advice.cfg)),
         folded_list(lines));
   }
   return html;

@@ -1,7 +1,8 @@
-// Builds a Node from the events of yaml-cpp or nlohmann_json, so that limits
-// apply before anything large is built.
+// The one file that compiles nlohmann_json. A Node is built from its events or
+// yaml-cpp's, so that limits apply before anything large is built.
 #include "base/error.h"
 #include "io/document.h"
+#include "io/json.h"
 
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
@@ -13,11 +14,13 @@
 #include <optional>
 #include <set>
 #include <sstream>
+#include <utility>
 
 namespace attnquant::detail {
 namespace {
 
 using Kind = Node::Kind;
+using LibraryJson = nlohmann::ordered_json;
 
 constexpr size_t kMaxTextBytes = size_t{32} << 20;
 
@@ -109,7 +112,7 @@ class TreeBuilder {
   Node root_;
 };
 
-class JsonReader : public nlohmann::json_sax<nlohmann::json> {
+class JsonReader : public nlohmann::json_sax<LibraryJson> {
  public:
   JsonReader(std::string_view text, TreeBuilder& tree, bool with_lines)
       : text_(text),
@@ -119,10 +122,10 @@ class JsonReader : public nlohmann::json_sax<nlohmann::json> {
 
   /// Returns the syntax error, if there is one.
   std::optional<std::string> read() {
-    nlohmann::json::sax_parse(
+    LibraryJson::sax_parse(
         stream_,
         this,
-        nlohmann::json::input_format_t::json,
+        LibraryJson::input_format_t::json,
         /*strict=*/true,
         /*ignore_comments=*/line_ > 0);
     return error_;
@@ -171,7 +174,7 @@ class JsonReader : public nlohmann::json_sax<nlohmann::json> {
   bool parse_error(
       size_t position,
       const std::string&,
-      const nlohmann::json::exception&) override {
+      const LibraryJson::exception&) override {
     error_ = formatted("invalid JSON at byte {}", position);
     return false;
   }
@@ -315,6 +318,28 @@ std::string explain(const YAML::Exception& error) {
          "; check the brackets and quotes, and indent with spaces";
 }
 
+struct ToLibrary {
+  LibraryJson operator()(const Json::Map& map) const {
+    LibraryJson::object_t entries;
+    entries.reserve(map.size());
+    for (const auto& [key, entry] : map) {
+      // Its operator[] would search all earlier keys.
+      entries.emplace_back(key, std::visit(*this, entry.value));
+    }
+    return entries;
+  }
+  LibraryJson operator()(const Json::List& list) const {
+    LibraryJson::array_t items;
+    for (const Json& item : list) {
+      items.push_back(std::visit(*this, item.value));
+    }
+    return items;
+  }
+  LibraryJson operator()(const auto& scalar) const {
+    return scalar;
+  }
+};
+
 } // namespace
 
 Node parse_json(
@@ -348,9 +373,13 @@ Node parse_yaml_or_json(
   return root;
 }
 
-std::string json_string(std::string_view text) {
-  return nlohmann::json(text).dump(
-      -1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string Json::dump(std::optional<int> indent) const {
+  const LibraryJson json = std::visit(ToLibrary(), value);
+  return json.dump(
+      indent.value_or(-1),
+      ' ',
+      /*ensure_ascii=*/false,
+      LibraryJson::error_handler_t::replace);
 }
 
 } // namespace attnquant::detail
