@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-find_package(Python3 COMPONENTS Interpreter)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 # An object library, because the sanitized runtime runs the same tests.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -39,6 +39,15 @@ target_precompile_headers(attnquant-runtime-cases PRIVATE ${headers})
 attnquant_test_program(attnquant-runtime-test)
 target_link_libraries(attnquant-runtime-test PRIVATE attnquant-runtime-cases attnquant::runtime)
 add_test(NAME runtime.cases COMMAND attnquant-runtime-test)
+
+add_test(NAME runtime.include_order
+  COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/test/include_order.py"
+          "${PROJECT_SOURCE_DIR}/runtime/src"
+          base io scheme recipe backend quant model cache workflow measure compare,search
+          --private backend/cpu)
+add_test(NAME include_order.checker
+  COMMAND Python3::Interpreter -B -m unittest test_include_order.py
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/test")
 
 # A target that is never built. It puts sources in compile_commands.json, for editors and
 # clang-tidy, with LibTorch precompiled.
