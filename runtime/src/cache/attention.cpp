@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kShortestTile = 256;
 constexpr int64_t kMostTiles = 32;
-constexpr int64_t kQueriesAtOnce = 256;
+constexpr int64_t kQueriesInTile = 256;
 
 struct Range {
   int64_t begin;
@@ -104,9 +104,9 @@ at::Tensor attend_in_tiles(
             ? std::max<int64_t>(begin - (work.cached_tokens - query_tokens), 0)
             : 0;
     for (int64_t first = first_query; first < query_tokens;
-         first += kQueriesAtOnce) {
+         first += kQueriesInTile) {
       const Range queries{
-          first, std::min(first + kQueriesAtOnce, query_tokens)};
+          first, std::min(first + kQueriesInTile, query_tokens)};
       const auto part = [&](const at::Tensor& t) {
         return t.slice(3, queries.begin, queries.end);
       };

@@ -15,7 +15,7 @@ struct RoleInfo {
 };
 
 /// The first that fits a name counts.
-constexpr RoleInfo kRoles[] = {
+constexpr RoleInfo kRoleTable[] = {
     {Role::kQuery, "q_bmm_quantizer", Role::kKey, false, true},
     {Role::kKey, "k_bmm_quantizer", Role::kQuery, false, true},
     {Role::kValue, "v_bmm_quantizer", Role::kContext, false, true},
@@ -30,7 +30,7 @@ constexpr RoleInfo kRoles[] = {
     {Role::kOutput, "output_quantizer", {}, true}};
 
 const RoleInfo& info(Role role) {
-  return *std::ranges::find(kRoles, role, &RoleInfo::role);
+  return *std::ranges::find(kRoleTable, role, &RoleInfo::role);
 }
 
 } // namespace
@@ -39,11 +39,12 @@ Site Site::of_member(std::string_view name, Placement placement) {
   const auto prefix = [&](const RoleInfo& row) {
     return name.substr(0, name.size() - row.suffix.size());
   };
-  const RoleInfo& found = *std::ranges::find_if(kRoles, [&](const auto& row) {
-    return name.ends_with(row.suffix) &&
-           (!row.is_word || prefix(row).empty() || prefix(row).ends_with('_') ||
-            prefix(row).ends_with('.'));
-  });
+  const RoleInfo& found =
+      *std::ranges::find_if(kRoleTable, [&](const auto& row) {
+        return name.ends_with(row.suffix) &&
+               (!row.is_word || prefix(row).empty() ||
+                prefix(row).ends_with('_') || prefix(row).ends_with('.'));
+      });
   return {found.role, std::string(prefix(found)), placement};
 }
 

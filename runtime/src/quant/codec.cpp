@@ -378,8 +378,8 @@ at::Tensor Codec::round(
   Pass pass(*this, x, head_axes);
   const Backend& backend = Backend::of(x);
   at::Tensor output = backend.make_output(x, offered);
-  // A single step is quicker where the values lie.
-  if ((cfg_.rotate || cfg_.bias) && !unclipped &&
+  // A few steps are quicker where the values lie.
+  if (cfg_.rotate && (cfg_.bias || scheme_.rotates_back) && !unclipped &&
       pass.run_rows({&x, &output}) != RowOutcome::kDeclined) {
     return output;
   }

@@ -103,7 +103,7 @@ double measure(const Case& test, const at::Tensor& x) {
     attnquant::quantize(owner, recipe, [&] {
       call();
       // A lone token may be an exact one, which calibrates nothing.
-      quantizer(at::randn({1, 32, 2, 128}, x.options()));
+      quantizer(at::randn({1, x.size(1), 2, x.size(3)}, x.options()));
       if (test.name == kCalibration) {
         ratio = ratio_to_clone(x, call);
       }

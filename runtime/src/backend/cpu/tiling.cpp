@@ -140,7 +140,7 @@ void Tiling::finish(Box& box) const {
       box.axes.insert(box.axes.begin(), unit);
     }
   }
-  while (box.axes.size() < 2) {
+  while (box.axes.size() < 3) {
     box.axes.push_back(unit);
   }
 }
@@ -192,6 +192,7 @@ void Tiling::visit_in_parallel(void* out, Visitor visitor) const {
 void Tiling::visit_box(const Box& box, void* out, Visitor visitor) const {
   const Axis& columns = box.axes[0];
   const Axis& rows = box.axes[1];
+  const Axis planes = rows_are_groups_ ? box.axes[2] : Axis{1, {}};
   const kernels::Dtype dtype = kernel_dtype(in_.scalar_type());
   const int64_t bytes = kernels::bytes_of(dtype);
   const auto* in = static_cast<const char*>(in_.const_data_ptr());
@@ -209,8 +210,11 @@ void Tiling::visit_box(const Box& box, void* out, Visitor visitor) const {
          rows.strides.out,
          at.table,
          rows.strides.table,
-         columns.strides.table == 1});
-    size_t i = 2;
+         columns.strides.table == 1,
+         planes.size,
+         planes.strides.in,
+         planes.strides.out});
+    size_t i = rows_are_groups_ ? 3 : 2;
     for (; i < index.size() && ++index[i] == box.axes[i].size; ++i) {
       index[i] = 0;
       at.advance(box.axes[i].strides, 1 - box.axes[i].size);

@@ -93,42 +93,61 @@ HWY_NOINLINE void absmax_by_column(const Tile tile, float* table) {
 
 constexpr int64_t kMaxRowsAtOnce = 64;
 
-/// Of `kCount` vectors, gives the largest lanes in order. With kLanes vectors,
-/// that is one lane for each.
-template <int64_t kCount>
+/// Of kLanes vectors, gives the largest lane of each.
 HWY_INLINE Ints largest_lanes(const int32_t* vectors) {
-  if constexpr (kCount > 1) {
-    const Ints low = largest_lanes<kCount / 2>(vectors);
-    const Ints high = largest_lanes<kCount / 2>(vectors + kCount / 2 * kLanes);
-    return hn::Max(hn::ConcatEven(kI, high, low), hn::ConcatOdd(kI, high, low));
+  const hn::Repartition<int64_t, IntTag> pairs;
+  const auto of_two = [&](int64_t i) HWY_ATTR {
+    const Ints a = hn::Load(kI, vectors + i * kLanes);
+    const Ints b = hn::Load(kI, vectors + (i + 1) * kLanes);
+    return hn::BitCast(
+        pairs,
+        hn::Max(hn::InterleaveLower(kI, a, b), hn::InterleaveUpper(kI, a, b)));
+  };
+  const auto of_four = [&](int64_t i) HWY_ATTR {
+    const auto a = of_two(i);
+    const auto b = of_two(i + 2);
+    return hn::Max(
+        hn::BitCast(kI, hn::InterleaveLower(pairs, a, b)),
+        hn::BitCast(kI, hn::InterleaveUpper(pairs, a, b)));
+  };
+  const Ints low = of_four(0);
+  if constexpr (kLanes == 4) {
+    return low;
   }
-  return hn::Load(kI, vectors);
+  const Ints high = of_four(4);
+  return hn::Max(
+      hn::ConcatLowerLower(kI, high, low), hn::ConcatUpperUpper(kI, high, low));
 }
 
-/// Like absmax_by_row on an empty table, but reduces kLanes rows together.
-/// Fills `amax` up to a whole vector.
-template <typename Storage>
-HWY_NOINLINE void absmax_of_few_rows(
-    const Tile tile, float* amax, bool skip_nan) {
+/// Fills `amax` up to a whole vector. Returns whether there was no NaN in it.
+template <typename Storage, bool kSkipNan>
+HWY_NOINLINE bool absmax_of_few_rows(const Tile tile, float* amax) {
   HWY_ALIGN int32_t vectors[kMaxRowsAtOnce * kLanes];
-  const int64_t count = (tile.rows + kLanes - 1) / kLanes * kLanes;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    hn::Store(
-        row_absmax<Storage, false>(in_row<Storage>(tile, row), tile.columns),
-        kI,
-        vectors + row * kLanes);
+  const int64_t rows = tile.planes * tile.rows;
+  const auto measure = [&](auto columns) HWY_ATTR {
+    for_each_row<Storage>(
+        tile, [&](const auto* in, auto*, int64_t row) HWY_ATTR {
+          hn::Store(
+              row_absmax<Storage, kSkipNan>(in, columns),
+              kI,
+              vectors + row * kLanes);
+        });
+  };
+  if (tile.columns == kStep) {
+    measure(std::integral_constant<int64_t, kStep>());
+  } else {
+    measure(tile.columns);
   }
-  std::fill(vectors + tile.rows * kLanes, vectors + count * kLanes, 0);
+  for (int64_t row = rows; row % kLanes != 0; ++row) {
+    hn::Store(hn::Zero(kI), kI, vectors + row * kLanes);
+  }
   Ints overall = hn::Zero(kI);
-  for (int64_t row = 0; row < count; row += kLanes) {
-    const Ints largest = largest_lanes<kLanes>(vectors + row * kLanes);
+  for (int64_t row = 0; row < rows; row += kLanes) {
+    const Ints largest = largest_lanes(vectors + row * kLanes);
     hn::StoreU(from_bits(largest), kF, amax + row);
     overall = hn::Max(overall, largest);
   }
-  if (skip_nan && HWY_UNLIKELY(largest_lane(overall) > kExponentMask)) {
-    std::fill_n(amax, count, 0.0f);
-    absmax_by_row<Storage>(tile, amax, skip_nan);
-  }
+  return largest_lane(overall) <= kExponentMask;
 }
 
 /// The magnitudes of each row's largest and smallest value, which are widened
@@ -139,8 +158,8 @@ HWY_NOINLINE bool extremes_of_few_rows(
   const hn::RebindToUnsigned<FloatTag> tag;
   const auto sign = hn::Set(tag, 0x80000000);
   HWY_ALIGN int32_t vectors[2][kMaxRowsAtOnce * kLanes];
-  const int64_t count = (tile.rows + kLanes - 1) / kLanes * kLanes;
-  for (int64_t row = 0; row < count; ++row) {
+  const int64_t count = tile.planes * tile.rows;
+  for_each_row<Storage>(tile, [&](const auto* in, auto*, int64_t row) HWY_ATTR {
     // As signed integers positive floats are the largest, as unsigned ones
     // negative floats.
     Ints positive = hn::Zero(kI);
@@ -152,7 +171,7 @@ HWY_NOINLINE bool extremes_of_few_rows(
         negative = hn::Max(negative, hn::BitCast(tag, v));
       }
     };
-    const auto* in = in_row<Storage>(tile, std::min(row, tile.rows - 1));
+
     int64_t i = 0;
     HWY_UNROLL(1)
     for (; i + kStep <= tile.columns; i += kStep) {
@@ -166,11 +185,15 @@ HWY_NOINLINE bool extremes_of_few_rows(
         hn::BitCast(kI, hn::Xor(negative, sign)),
         kI,
         vectors[1] + row * kLanes);
+  });
+  for (int64_t row = count; row % kLanes != 0; ++row) {
+    hn::Store(hn::Zero(kI), kI, vectors[0] + row * kLanes);
+    hn::Store(hn::Zero(kI), kI, vectors[1] + row * kLanes);
   }
   Ints overall = hn::Zero(kI);
   for (int64_t row = 0; row < count; row += kLanes) {
-    const Ints positive = largest_lanes<kLanes>(vectors[0] + row * kLanes);
-    const Ints negative = largest_lanes<kLanes>(vectors[1] + row * kLanes);
+    const Ints positive = largest_lanes(vectors[0] + row * kLanes);
+    const Ints negative = largest_lanes(vectors[1] + row * kLanes);
     hn::StoreU(from_bits(positive), kF, up + row);
     hn::StoreU(from_bits(negative), kF, down + row);
     overall = hn::Max(overall, hn::Max(positive, negative));

@@ -46,11 +46,12 @@ HWY_INLINE void butterfly(Floats& a, Floats& b) {
 }
 
 /// The strides below kHadamardStep, in registers.
-HWY_INLINE void short_strides(float* values, int64_t size, Floats scale) {
+HWY_INLINE void short_strides(
+    const float* from, float* to, int64_t size, Floats scale) {
   Floats v[kVectorsAtOnce];
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kVectorsAtOnce; ++i) {
-    v[i] = within_vector(hn::Load(kF, values + i * kLanes), size);
+    v[i] = within_vector(hn::LoadU(kF, from + i * kLanes), size);
   }
   HWY_UNROLL(3)
   for (int64_t stride = 1; stride < kVectorsAtOnce; stride *= 2) {
@@ -63,37 +64,40 @@ HWY_INLINE void short_strides(float* values, int64_t size, Floats scale) {
   }
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kVectorsAtOnce; ++i) {
-    hn::Store(
+    hn::StoreU(
         size > kHadamardStep ? v[i] : hn::Mul(v[i], scale),
         kF,
-        values + i * kLanes);
+        to + i * kLanes);
   }
 }
 
-/// Transforms each run of `size` values in place. `values` is aligned, and has
-/// room up to a multiple of kHadamardStep.
-static HWY_NOINLINE void rotate_runs(
-    float* values, int64_t count, int64_t size) {
-  const Floats scale = splat(static_cast<float>(1 / std::sqrt(size)));
+HWY_INLINE Floats rotation_scale(int64_t size) {
+  return splat(static_cast<float>(1 / std::sqrt(size)));
+}
+
+/// Transforms each run of `size` values. `to` may be `from`, and both have room
+/// up to a multiple of kHadamardStep.
+HWY_INLINE void rotate_runs(
+    const float* from, float* to, int64_t count, int64_t size, Floats scale) {
   for (int64_t i = 0; i < count; i += kHadamardStep) {
     // With a constant size, the usual case has no branches.
     if (size > kHadamardStep) {
-      short_strides(values + i, 2 * kHadamardStep, scale);
+      short_strides(from + i, to + i, 2 * kHadamardStep, scale);
     } else if (size == kHadamardStep) {
-      short_strides(values + i, kHadamardStep, scale);
+      short_strides(from + i, to + i, kHadamardStep, scale);
     } else {
-      short_strides(values + i, size, scale);
+      short_strides(from + i, to + i, size, scale);
     }
   }
   for (int64_t stride = kHadamardStep; stride < size; stride *= 2) {
     const Floats factor = 2 * stride == size ? scale : splat(1);
     for (int64_t i = 0; i < count / 2; i += kLanes) {
-      float* low = values + i + (i & -stride);
-      Floats a = hn::Load(kF, low);
-      Floats b = hn::Load(kF, low + stride);
+      float* low = to + i + (i & -stride);
+      Floats a = hn::LoadU(kF, low);
+      Floats b = hn::LoadU(kF, low + stride);
       butterfly(a, b);
-      hn::Store(hn::Mul(a, factor), kF, low);
-      hn::Store(hn::Mul(b, factor), kF, low + stride);
+      hn::StoreU(hn::Mul(a, factor), kF, low);
+      hn::StoreU(hn::Mul(b, factor), kF, low + stride);
     }
   }
 }

@@ -71,12 +71,17 @@ void quantize_rows(const Tile& tile, const Grid& grid, float tensor_scale) {
   part.table_offset = 0;
   part.table_stride = 1;
   with_storage(tile.dtype, [&]<typename Storage>(Storage) {
-    for (int64_t row = 0; row < tile.rows; row += rows_at_once) {
-      part.in = in_row<Storage>(tile, row);
-      part.out = out_row<Storage>(tile, row);
-      part.rows = std::min(rows_at_once, tile.rows - row);
-      scales.measure<Storage>(part, grid, tensor_scale);
-      quantize_tile<Storage, Way::kBoth>(part, grid, scales.tables());
+    const int64_t planes_at_once =
+        std::max<int64_t>(rows_at_once / tile.rows, 1);
+    for (int64_t plane = 0; plane < tile.planes; plane += planes_at_once) {
+      part.planes = std::min(planes_at_once, tile.planes - plane);
+      for (int64_t row = 0; row < tile.rows; row += rows_at_once) {
+        part.in = in_row<Storage>(tile, row) + plane * tile.in_plane_stride;
+        part.out = out_row<Storage>(tile, row) + plane * tile.out_plane_stride;
+        part.rows = std::min(rows_at_once, tile.rows - row);
+        scales.measure<Storage>(part, grid, tensor_scale);
+        quantize_tile<Storage, Way::kBoth>(part, grid, scales.tables());
+      }
     }
   });
 }
@@ -91,12 +96,17 @@ void hadamard(const Tile& tile) {
   const int64_t bytes = bytes_of(tile.dtype);
   const RowFormat format{
       .dtype = tile.dtype, .channels = tile.columns, .rotation = tile.columns};
-  RowCodec(format).rotate_only(
-      {.count = tile.rows,
-       .in =
-           {static_cast<char*>(const_cast<void*>(tile.in)),
-            tile.in_stride * bytes},
-       .out = {static_cast<char*>(tile.out), tile.out_stride * bytes}});
+  RowCodec codec(format);
+  for (int64_t plane = 0; plane < tile.planes; ++plane) {
+    char* in = static_cast<char*>(const_cast<void*>(tile.in)) +
+               plane * tile.in_plane_stride * bytes;
+    char* out =
+        static_cast<char*>(tile.out) + plane * tile.out_plane_stride * bytes;
+    codec.rotate_only(
+        {.count = tile.rows,
+         .in = {in, tile.in_stride * bytes},
+         .out = {out, tile.out_stride * bytes}});
+  }
 }
 
 bool transcode(const RowFormat& format, const Rows& rows) {

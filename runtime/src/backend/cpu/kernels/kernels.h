@@ -28,6 +28,11 @@ struct Tile {
   int64_t table_stride;
   /// Whether each column has its own entry, next to that of the one before.
   bool per_column;
+  /// Where each row is a group, the rows repeat this often, so that short runs
+  /// of them still fill the vectors.
+  int64_t planes = 1;
+  int64_t in_plane_stride = 0;
+  int64_t out_plane_stride = 0;
 };
 
 struct Scales {

@@ -174,9 +174,14 @@ class Reader {
   }
 
   /// Between the basis of the codes and that of the model, either way.
-  void rotate(float* row) const {
+  HWY_NOINLINE void rotate(float* row) const {
     if (head.format.rotates_back) {
-      rotate_runs(row, channels, head.format.rotation);
+      rotate_runs(
+          row,
+          row,
+          channels,
+          head.format.rotation,
+          rotation_scale(head.format.rotation));
     }
   }
 

@@ -26,8 +26,7 @@ class RowCodec {
   bool run(const Rows& rows) {
     in_batches(rows, [&] {
       if (rows.in.data) {
-        load();
-        rotate(format_.rotation);
+        load_rotated();
         shift(-1);
       } else {
         unpack();
@@ -41,16 +40,22 @@ class RowCodec {
         narrow();
       }
       shift(+1);
-      rotate(format_.rotates_back ? format_.rotation : 0);
-      store();
+      if (format_.rotates_back && rotates_in_passing()) {
+        rotate_rows(scratch(), from_first(rows.out), count_, format_.channels);
+      } else {
+        rotate_if(format_.rotates_back);
+        store();
+      }
     });
     return all_numbers_;
   }
 
   void rotate_only(const Rows& rows) {
+    if (rotates_in_passing()) {
+      return rotate_rows(rows.in, rows.out, rows.count, format_.channels);
+    }
     in_batches(rows, [&] {
-      load();
-      rotate(format_.rotation);
+      load_rotated();
       store();
     });
   }
@@ -133,10 +138,45 @@ class RowCodec {
     });
   }
 
-  void rotate(int64_t rotation) {
-    if (rotation > 0) {
-      rotate_runs(values_, size(), rotation);
+  Strided scratch() {
+    return {
+        reinterpret_cast<char*>(values_), stride_ * bytes_of(Dtype::kFloat32)};
+  }
+  Strided from_first(const Strided& rows) const {
+    return {rows.at<char>(first_), rows.row_stride};
+  }
+
+  /// Whether the rotation can do the loading or storing, which hides its cost.
+  bool rotates_in_passing() const {
+    return format_.rotation > 0 && format_.dtype == Dtype::kFloat32 &&
+           format_.channels % kHadamardStep == 0;
+  }
+
+  HWY_NOINLINE void rotate_rows(
+      const Strided from,
+      const Strided to,
+      int64_t rows,
+      int64_t length) const {
+    const int64_t size = format_.rotation;
+    const Floats scale = rotation_scale(size);
+    for (int64_t row = 0; row < rows; ++row) {
+      rotate_runs(from.at<float>(row), to.at<float>(row), length, size, scale);
+    }
+  }
+
+  void rotate_if(bool is_wanted) {
+    if (is_wanted) {
+      rotate_rows(scratch(), scratch(), 1, size());
       narrow();
+    }
+  }
+
+  void load_rotated() {
+    if (rotates_in_passing()) {
+      rotate_rows(from_first(rows_->in), scratch(), count_, format_.channels);
+    } else {
+      load();
+      rotate_if(format_.rotation > 0);
     }
   }
 

@@ -123,12 +123,14 @@ struct RowScales {
     float up[kMaxRowsAtOnce];
     float down[kMaxRowsAtOnce];
     if (!is_affine && !grid.signed_scale) {
-      absmax_of_few_rows<Storage>(tile, up, grid.skips_nan());
+      if (!absmax_of_few_rows<Storage, false>(tile, up) && grid.skips_nan()) {
+        absmax_of_few_rows<Storage, true>(tile, up);
+      }
     } else if (
         !extremes_of_few_rows<Storage, false>(tile, up, down) && !is_affine) {
       extremes_of_few_rows<Storage, true>(tile, up, down);
     }
-    for (int64_t i = 0; i < tile.rows; i += kLanes) {
+    for (int64_t i = 0; i < tile.planes * tile.rows; i += kLanes) {
       Floats range = hn::LoadU(kF, up + i);
       if (grid.signed_scale) {
         const Floats size = hn::LoadU(kF, down + i);

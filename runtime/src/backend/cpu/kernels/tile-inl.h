@@ -61,29 +61,56 @@ HWY_INLINE void prefetch_ahead_of(const void* address) {
           reinterpret_cast<uintptr_t>(address) + kBytesAhead));
 }
 
+/// Calls `action(in, out, row)`, and counts the rows of all planes together.
+template <typename Storage, typename Action>
+HWY_INLINE void for_each_row(const Tile& tile, const Action& action) {
+  for (int64_t plane = 0, row = 0; plane < tile.planes; ++plane) {
+    const auto* in = in_row<Storage>(tile, 0) + plane * tile.in_plane_stride;
+    auto* out = out_row<Storage>(tile, 0) + plane * tile.out_plane_stride;
+    HWY_UNROLL(1)
+    for (const int64_t end = row + tile.rows; row < end; ++row) {
+      action(in, out, row);
+      in += tile.in_stride;
+      out += tile.out_stride;
+    }
+  }
+}
+
 /// Stores `op(values, entries, column, count)` for each step of each row.
-/// The ends of ragged rows have a loop of their own, which keeps the main one
-/// lean for rows as short as one step.
+/// Rows of one step, and the ends of ragged ones, have loops of their own,
+/// which keeps each lean.
 template <typename Storage, typename Op>
 HWY_INLINE void transform(const Tile tile, const Op& op) {
   const int64_t whole = tile.columns - tile.columns % kStep;
-  for (int64_t row = 0; whole > 0 && row < tile.rows; ++row) {
-    const auto* in = in_row<Storage>(tile, row);
-    auto* out = out_row<Storage>(tile, row);
-    const auto entries = op.entries(table_row(tile, row));
-    HWY_UNROLL(1)
-    for (int64_t i = 0; i < whole; i += kStep) {
-      prefetch_ahead_of(in + i);
-      Storage::store(op(Storage::load(in + i), entries, i, kStep), out + i);
-    }
+  const auto steps = [&](auto columns) HWY_ATTR {
+    for_each_row<Storage>(
+        tile, [&](const auto* in, auto* out, int64_t row) HWY_ATTR {
+          const auto entries = op.entries(table_row(tile, row));
+          HWY_UNROLL(1)
+          for (int64_t i = 0; i < columns; i += kStep) {
+            prefetch_ahead_of(in + i);
+            Storage::store(
+                op(Storage::load(in + i), entries, i, kStep), out + i);
+          }
+        });
+  };
+  if (whole == kStep) {
+    steps(std::integral_constant<int64_t, kStep>());
+  } else if (whole > 0) {
+    steps(whole);
   }
-  const int64_t rest = tile.columns - whole;
-  for (int64_t row = 0; rest > 0 && row < tile.rows; ++row) {
-    const auto entries = op.entries(table_row(tile, row));
-    Padded last(in_row<Storage>(tile, row) + whole, rest);
-    Storage::store(
-        op(Storage::load(last.values), entries, whole, rest), last.values);
-    last.copy_to(out_row<Storage>(tile, row) + whole, rest);
+  if (const int64_t rest = tile.columns - whole; rest > 0) {
+    for_each_row<Storage>(
+        tile, [&](const auto* in, auto* out, int64_t row) HWY_ATTR {
+          Padded last(in + whole, rest);
+          Storage::store(
+              op(Storage::load(last.values),
+                 op.entries(table_row(tile, row)),
+                 whole,
+                 rest),
+              last.values);
+          last.copy_to(out + whole, rest);
+        });
   }
 }
 
