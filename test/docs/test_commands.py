@@ -29,7 +29,7 @@ REDUCED = [
     ),
     (
         r"^cmake --build build$",
-        r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/error.cpp.o",
+        r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/base/error.cpp.o",
         "would build all of attnquant again",
     ),
     (

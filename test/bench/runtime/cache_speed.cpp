@@ -1,5 +1,6 @@
 // The speed and size of KvCache, as ratios to baselines in the same run.
-// An argument limits it to one part: memory, step, short, append or prefill.
+// Arguments limit it to some parts: memory, short, append, prefill, and the
+// decoding step at 512, 2048, 8192 or 32768 tokens.
 // GGML_CPU_LIBRARY names ggml's library, if there is one.
 #include <attnquant/attnquant.h>
 
@@ -7,6 +8,7 @@
 #include "timing.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <torch/nn/module.h>
@@ -14,7 +16,7 @@
 
 #include <cstdio>
 #include <map>
-#include <thread>
+#include <set>
 
 namespace bench {
 namespace {
@@ -75,38 +77,50 @@ at::Tensor sdpa(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
       q, k, v, {}, 0, /*is_causal=*/q.size(2) > 1, {}, /*enable_gqa=*/true);
 }
 
-/// Loads a word of each cache line, in as many streams as were quickest.
-void read_lines(const at::Tensor& k, const at::Tensor& v) {
-  const auto* first = static_cast<const volatile uint64_t*>(k.const_data_ptr());
-  const auto* second =
-      static_cast<const volatile uint64_t*>(v.const_data_ptr());
-  for (int64_t i = 0, words = k.numel() / 2; i < words; i += 8) {
-    (void)first[i];
-    (void)second[i];
+/// Loads a word of each cache line, in some streams at once, on LibTorch's
+/// threads. Which number of streams is quickest depends on the machine.
+void read_lines(const at::Tensor& k, const at::Tensor& v, int64_t streams) {
+  constexpr int64_t kLine = 8;
+  constexpr int64_t kAhead = 32 * kLine;
+  const int64_t parts = at::get_num_threads();
+  const int64_t length = k.numel() / 2 / parts / streams;
+  const auto read = [&](int64_t part) {
+    const auto* first = static_cast<const uint64_t*>(k.const_data_ptr()) +
+                        part * streams * length;
+    const auto* second = static_cast<const uint64_t*>(v.const_data_ptr()) +
+                         part * streams * length;
+    for (int64_t i = 0; i < length; i += kLine) {
+      for (int64_t at = i; at < streams * length; at += length) {
+        for (const uint64_t* word : {first + at, second + at}) {
+          __builtin_prefetch(i + kAhead < length ? word + kAhead : word);
+          (void)*static_cast<const volatile uint64_t*>(word);
+        }
+      }
+    }
+  };
+  if (parts == 1) {
+    return read(0);
   }
+  const at::Tensor indices = at::arange(parts);
+  at::TensorIteratorConfig().add_const_input(indices).build().for_each(
+      [&](char** data, const int64_t*, int64_t) {
+        read(*reinterpret_cast<const int64_t*>(data[0]));
+      },
+      /*grain_size=*/1);
 }
 
 /// The steps of one contender, each over data of its own.
 struct Contender {
-  /// Of one step.
-  double time(int threads) const {
-    const auto run = [&](size_t first, size_t stride) {
-      for (size_t i = first; i < steps.size(); i += stride) {
-        steps[i]();
-      }
-    };
+  void run_round() {
     const Action all = [&] {
-      const bool is_shared = threads > 1 && has_no_threads;
-      const std::jthread other =
-          is_shared ? std::jthread(run, 1, 2) : std::jthread();
-      run(0, is_shared ? 2 : 1);
+      std::ranges::for_each(steps, [](const Action& step) { step(); });
     };
-    return seconds(all, 1) / static_cast<double>(steps.size());
+    times.push_back(seconds(all, 1) / static_cast<double>(steps.size()));
   }
 
   std::vector<Action> steps;
-  bool has_no_threads = false;
   double bytes = 0;
+  /// Of one step, in each round.
   std::vector<double> times;
 };
 
@@ -122,22 +136,33 @@ class Race {
     for (const char* name : kPresets) {
       add_cache(name, shape);
     }
-    contenders_["read"].has_no_threads = true;
+
     for (int64_t i = 0; i < copies(2.0 * static_cast<double>(k_.nbytes()));
          ++i) {
       const at::Tensor k = k_.clone();
       const at::Tensor v = v_.clone();
-      contenders_["read"].steps.emplace_back([=] { read_lines(k, v); });
+      for (const int64_t streams : kStreams) {
+        contenders_[c10::str("read ", streams)].steps.emplace_back(
+            [=] { read_lines(k, v, streams); });
+      }
       contenders_["sdpa"].steps.emplace_back([=, this] { sdpa(q_, k, v); });
     }
     if (ggml) {
       add_ggml("q8_0", *ggml, Ggml::kQ8, threads);
       add_ggml("q4_0", *ggml, Ggml::kQ4, threads);
     }
-    constexpr int kRounds = 5;
+    constexpr int kRounds = 7;
     for (int round = 0; round < kRounds; ++round) {
       for (auto& [name, contender] : contenders_) {
-        contender.times.push_back(contender.time(threads));
+        contender.run_round();
+      }
+    }
+    Contender& quickest = contenders_["read"];
+    for (const int64_t streams : kStreams) {
+      const std::vector<double>& times =
+          contenders_.at(c10::str("read ", streams)).times;
+      if (quickest.times.empty() || median(times) < median(quickest.times)) {
+        quickest.times = times;
       }
     }
   }
@@ -161,9 +186,10 @@ class Race {
       "int8_kv", "int8_per_token_kv", "int4_kv", "fp8_kv", "nvfp4_kv"};
 
  private:
-  /// Even, so that two threads can share them.
+  static constexpr int64_t kStreams[] = {1, 2, 4};
+
   static int64_t copies(double bytes) {
-    return 2 * static_cast<int64_t>(std::ceil(kBytesInRotation / bytes / 2));
+    return static_cast<int64_t>(std::ceil(kBytesInRotation / bytes));
   }
 
   void add_cache(const std::string& name, const Shape& shape) {
@@ -205,7 +231,7 @@ class Race {
   std::map<std::string, Contender> contenders_;
 };
 
-void print_steps(const Ggml* ggml) {
+void print_steps(const std::vector<int64_t>& lengths, const Ggml* ggml) {
   std::puts("\nOne decoding step, append and attend. Its speed over:");
   for (const int threads : {1, 2}) {
     at::set_num_threads(threads);
@@ -222,7 +248,7 @@ void print_steps(const Ggml* ggml) {
         "bfloat16",
         "bytes");
     for (const Shape& shape : kShapes) {
-      for (const int64_t tokens : {512, 2048, 8192, 32768}) {
+      for (const int64_t tokens : lengths) {
         const Race race(shape, tokens, threads, ggml);
         std::vector<std::string> names{kFloat32, kBFloat16};
         names.insert(
@@ -310,7 +336,10 @@ double peak_memory(const std::string& preset, int64_t tokens) {
   if (child == 0) {
     const Shape& shape = kShapes[1];
     const at::Tensor chunk = shape.tokens(16);
-    std::vector<KvCache> caches(16, Layer(preset, shape).cache());
+    KvCache empty = Layer(preset, shape).cache();
+    // The baseline gets its best case, with no spare room.
+    empty.reserve(preset == kFloat32 ? tokens : 0);
+    std::vector<KvCache> caches(16, empty);
     for (int64_t t = 0; t < tokens; t += 16) {
       std::ranges::for_each(
           caches, [&](KvCache& cache) { cache.append(chunk, chunk); });
@@ -344,8 +373,9 @@ int main(int argc, char** argv) {
   using namespace bench;
   at::set_num_threads(1);
   const at::NoGradGuard no_grad;
-  const auto wants = [&](std::string_view part) {
-    return argc < 2 || argv[1] == part;
+  const std::set<std::string> parts(argv + 1, argv + argc);
+  const auto wants = [&](const std::string& part) {
+    return parts.empty() || parts.contains(part);
   };
   // First, since a process that has started threads cannot fork safely.
   if (wants("memory")) {
@@ -365,9 +395,12 @@ int main(int argc, char** argv) {
         "A prefill of 1,024 tokens, as a multiple of SDPA's time",
         prefill_over_sdpa);
   }
-  if (wants("step")) {
+  std::vector<int64_t> lengths{512, 2048, 8192, 32768};
+  std::erase_if(
+      lengths, [&](int64_t tokens) { return !wants(std::to_string(tokens)); });
+  if (!lengths.empty()) {
     const char* path = std::getenv("GGML_CPU_LIBRARY");
     const auto ggml = path && *path ? std::make_unique<Ggml>(path) : nullptr;
-    print_steps(ggml.get());
+    print_steps(lengths, ggml.get());
   }
 }

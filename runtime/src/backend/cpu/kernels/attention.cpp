@@ -44,12 +44,29 @@ HWY_INLINE Vector exp_of(Vector x) {
 
 // These take aligned arrays, and work up to a whole vector.
 
+/// This one works up to a whole kChannels.
 HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
-  Vector total = all(0);
-  for (int64_t i = 0; i < count; i += kWidth) {
-    total = hn::MulAdd(hn::Load(kWide, a + i), hn::Load(kWide, b + i), total);
+  Vector low = all(0);
+  Vector high = all(0);
+  for (int64_t i = 0; i < count; i += kChannels) {
+    low = hn::MulAdd(hn::Load(kWide, a + i), hn::Load(kWide, b + i), low);
+    high = hn::MulAdd(
+        hn::Load(kWide, a + i + kWidth), hn::Load(kWide, b + i + kWidth), high);
   }
-  return sum(total);
+  return sum(hn::Add(low, high));
+}
+
+/// Writes one query of [step, query, kChannels].
+HWY_INLINE void deal_out(
+    const float* row, float factor, int64_t count, int64_t queries, float* to) {
+  for (int64_t i = 0; i < count; i += kChannels, to += queries * kChannels) {
+    for (const int64_t half : {int64_t{0}, kWidth}) {
+      hn::Store(
+          hn::Mul(hn::Load(kWide, row + i + half), all(factor)),
+          kWide,
+          to + half);
+    }
+  }
 }
 
 HWY_INLINE void add_scaled(
@@ -217,14 +234,13 @@ class Pass {
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
       widen_row<Float32>(query.values, keys_.channels, row_);
-      for (int64_t i = 0; group.for_exact && i < keys_.room; i += kWidth) {
-        float* to = group.for_exact +
-                    (i / kChannels * group.size + g) * kChannels +
-                    i % kChannels;
-        hn::Store(
-            hn::Mul(hn::Load(kWide, row_ + i), all(attention_.scale)),
-            kWide,
-            to);
+      if (group.for_exact) {
+        deal_out(
+            row_,
+            attention_.scale,
+            keys_.room,
+            group.size,
+            group.for_exact + g * kChannels);
       }
       keys_.rotate(row_);
       group.exact_shifts[g] = dot(row_, shifts_, keys_.room) * attention_.scale;
@@ -241,28 +257,34 @@ class Pass {
 
   /// Slices `row_` as query g of the group, with the keys' static factors.
   HWY_INLINE void lay_out(Group& group, int64_t g) const {
+    // A vector's store might change any member, so loops work on copies.
+    const int64_t stride = group.size * kChannels;
+    const int64_t width = keys_.width;
     float* to = group.factors + g * kChannels;
     Vector size = all(0);
     for (int64_t b = 0; b < keys_.slices; ++b) {
-      const int64_t first = b * keys_.block;
-      const int64_t count = std::min(keys_.block, keys_.channels - first);
+      const float* row = row_ + b * keys_.block;
+      const float* factors = factors_ + b * keys_.block;
+      const int64_t count =
+          std::min(keys_.block, keys_.channels - b * keys_.block);
       Vector total = all(0);
-      for (int64_t i = 0; i < keys_.width;
-           i += kChannels, to += group.size * kChannels) {
-        for (const int64_t half : {int64_t{0}, kWidth}) {
-          const int64_t at = std::min(first + i + half, keys_.room);
-          Vector factor = hn::Mul(
-              hn::LoadU(kWide, row_ + at), hn::LoadU(kWide, factors_ + at));
-          if (i + kChannels > count) {
-            factor = hn::IfThenElseZero(
-                hn::FirstN(
-                    kWide, std::clamp<int64_t>(count - i - half, 0, kWidth)),
-                factor);
+      for (int64_t i = 0; i < width; i += kChannels, to += stride) {
+        const auto factor = [&](int64_t at) HWY_ATTR {
+          if (HWY_UNLIKELY(at >= count)) {
+            return all(0);
           }
-          hn::Store(factor, kWide, to + half);
-          total = hn::Add(total, factor);
-          size = hn::Max(size, hn::Abs(factor));
-        }
+          const Vector v = hn::Mul(
+              hn::LoadU(kWide, row + at), hn::LoadU(kWide, factors + at));
+          return at + kWidth <= count
+                     ? v
+                     : hn::IfThenElseZero(hn::FirstN(kWide, count - at), v);
+        };
+        const Vector low = factor(i);
+        const Vector high = factor(i + kWidth);
+        hn::Store(low, kWide, to);
+        hn::Store(high, kWide, to + kWidth);
+        total = hn::Add(total, hn::Add(low, high));
+        size = hn::Max(size, hn::Max(hn::Abs(low), hn::Abs(high)));
       }
       if (keys_.offsets) {
         group.slice_sums[g * keys_.slices + b] = sum(total);
@@ -282,10 +304,12 @@ class Pass {
   template <bool kRest>
   HWY_INLINE void round_queries(const Group& group, int16_t* words) const {
     const int64_t room = group.size * keys_.slices * keys_.width;
+    const int64_t stride = group.size * kChannels;
+    const float* factors = group.factors;
     for (int64_t g = 0; g < group.size; ++g) {
       const Vector inverse = all(1 / group.steps[g]);
-      for (int64_t i = g * kChannels; i < room; i += group.size * kChannels) {
-        store_words<kRest>(group.factors + i, inverse, words + i);
+      for (int64_t i = g * kChannels; i < room; i += stride) {
+        store_words<kRest>(factors + i, inverse, words + i);
       }
     }
   }
@@ -522,6 +546,9 @@ class Pass {
 
   HWY_NOINLINE void finish(const Group& group) const {
     float* const row = row_;
+    const float* const factors = factors_;
+    const float* const shifts = shifts_;
+    const bool is_integer = values_.is_integer;
     for (int64_t g = 0; g < group.size; ++g) {
       const Query& query = group.queries[g];
       const Vector coded_weight = all(query.total - group.exact_weights[g]);
@@ -533,14 +560,14 @@ class Pass {
         for (int64_t c = b * values_.block; c < end; sums += kChannels) {
           Vector numbers[] = {
               hn::Load(kWide, sums), hn::Load(kWide, sums + kWidth)};
-          if (values_.is_integer) {
+          if (is_integer) {
             IntegerRows::sort_channels(numbers);
           }
           for (const Vector number : numbers) {
             const Vector shift =
-                hn::MulAdd(hn::LoadU(kWide, shifts_ + c), coded_weight, offset);
+                hn::MulAdd(hn::LoadU(kWide, shifts + c), coded_weight, offset);
             hn::StoreU(
-                hn::MulAdd(number, hn::LoadU(kWide, factors_ + c), shift),
+                hn::MulAdd(number, hn::LoadU(kWide, factors + c), shift),
                 kWide,
                 row + c);
             c += kWidth;

@@ -71,8 +71,8 @@ HWY_INLINE void short_strides(
   }
 }
 
-HWY_INLINE Floats rotation_scale(int64_t size) {
-  return splat(static_cast<float>(1 / std::sqrt(size)));
+HWY_INLINE float rotation_scale(int64_t size) {
+  return static_cast<float>(1 / std::sqrt(size));
 }
 
 /// Transforms each run of `size` values. `to` may be `from`, and both have room

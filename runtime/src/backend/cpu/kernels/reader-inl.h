@@ -15,6 +15,7 @@
 
 #include <cmath>
 #include <memory_resource>
+#include <utility>
 
 HWY_BEFORE_NAMESPACE();
 namespace attnquant::detail::kernels::HWY_NAMESPACE::wide {
@@ -61,8 +62,11 @@ class Reader {
     row_bytes_ =
         head.has_codes ? head.format.packing.row_bytes(channels) : stride_;
     ahead_stride_ = 2 * row_bytes_ / (room / kChannels);
+    // Floats wait for memory, and gain from tiles that fit the first-level
+    // cache. Codes gain more from sharing each tile's fixed cost.
+    const int64_t tile_bytes = head.has_codes ? 16384 : 8192;
     tile = std::clamp(
-        kTileBytes / stride_ / kChannels * kChannels, kChannels, kMaxTile);
+        tile_bytes / stride_ / kChannels * kChannels, kChannels, kMaxTile);
     staged_ = take<char>(arena, tile * stride_ + kSlack);
     if (head.has_codes && !is_integer) {
       bytes_ = take<uint8_t>(arena, tile * padded + kSlack);
@@ -177,11 +181,7 @@ class Reader {
   HWY_NOINLINE void rotate(float* row) const {
     if (head.format.rotates_back) {
       rotate_runs(
-          row,
-          row,
-          channels,
-          head.format.rotation,
-          rotation_scale(head.format.rotation));
+          row, row, channels, head.format.rotation, splat(rotation_scale_));
     }
   }
 
@@ -208,8 +208,6 @@ class Reader {
   float* offsets = nullptr;
 
  private:
-  /// A tile of keys and one of values leave room in the first-level cache.
-  static constexpr int64_t kTileBytes = 8192;
   /// Holds what unpacking writes, and the products read, past the last row.
   static constexpr int64_t kSlack = 2 * kCodeSlack + kChannels * sizeof(float);
 
@@ -321,17 +319,23 @@ class Reader {
   }
 
   void load_exact(int64_t end_token) {
-    for (exact_count_ = 0;
-         exact_ != head.exact.end() && exact_->token < end_token;
-         ++exact_) {
-      float* to = exact_values_ + exact_count_++ * room;
-      hn::Store(all(0), kWide, to + room - kChannels);
-      hn::Store(all(0), kWide, to + room - kWidth);
-      with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
-        widen_row<Storage>(
-            head.exact_values.at<char>(exact_->slot), channels, to);
-      });
-    }
+    const auto first = std::exchange(
+        exact_,
+        std::ranges::lower_bound(
+            exact_, head.exact.end(), end_token, {}, &ExactRow::token));
+    exact_count_ = exact_ - first;
+    with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
+      const Strided values = head.exact_values;
+      const int64_t count = channels;
+      const int64_t stride = room;
+      float* to = exact_values_;
+      for (const ExactRow& row : exact_rows()) {
+        hn::Store(all(0), kWide, to + stride - kChannels);
+        hn::Store(all(0), kWide, to + stride - kWidth);
+        widen_row<Storage>(values.at<char>(row.slot), count, to);
+        to += stride;
+      }
+    });
     if (exact_count_ % 2 != 0) {
       std::fill_n(exact_values_ + exact_count_ * room, room, 0.0f);
     }
@@ -346,6 +350,8 @@ class Reader {
   float* exact_values_ = nullptr;
   Unpacker unpacker_;
   float unit_ = 1;
+  const float rotation_scale_ =
+      rotation_scale(std::max<int64_t>(head.format.rotation, 1));
   /// Of a row as it is stored, and as the products read it.
   int64_t row_bytes_ = 0;
   int64_t stride_ = 0;

@@ -158,7 +158,7 @@ class RowCodec {
       int64_t rows,
       int64_t length) const {
     const int64_t size = format_.rotation;
-    const Floats scale = rotation_scale(size);
+    const Floats scale = splat(rotation_scale(size));
     for (int64_t row = 0; row < rows; ++row) {
       rotate_runs(from.at<float>(row), to.at<float>(row), length, size, scale);
     }
