@@ -28,6 +28,12 @@ REDUCED = [
         "scores thousands of tokens for each recipe",
     ),
     (
+        r"^\./dev bench cache$",
+        "./dev build attnquant-cache-speed && "
+        '"$ATTNQUANT_BUILD_DIR"/test/runtime/bench/attnquant-cache-speed short append 512',
+        "takes minutes for the long contexts",
+    ),
+    (
         r"^cmake --build build$",
         r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/base/error.cpp.o",
         "would build all of attnquant again",

@@ -138,10 +138,29 @@ TEST_F(Sample, Codes) {
   const TensorQuantizer& k_bmm_quantizer = x.k_bmm_quantizer;
   Tensor cache;
   for (const Tensor& k : x.k.split(1, -2)) {
-#include "docs/codes.md#a-kv-cache-of-real-codes"
+#include "docs/codes.md#real-codes"
     EXPECT_TRUE(keys.equal(k_bmm_quantizer(x.k.slice(-2, 0, keys.size(-2)))));
   }
   EXPECT_EQ(cache.nbytes(), static_cast<size_t>(x.k.numel()));
+}
+
+TEST_F(Sample, KvCache) {
+  const Tensor q = torch::randn({1, 4, 200, 64});
+  const Tensor k = torch::randn({1, 2, 200, 64}), v = torch::randn_like(k);
+#include "docs/kv-cache.md#a-small-fast-kv-cache"
+#include "docs/kv-cache.md#a-small-fast-kv-cache.2"
+  const attnquant::CacheUsage usage = attnquant::cache_usage(attention);
+  EXPECT_LT(usage.bytes, usage.float_bytes / 5);
+  EXPECT_EQ(usage.fused_calls, 1);
+}
+
+TEST_F(Sample, KvCacheWithPadding) {
+  const Operands x;
+  attnquant::KvCache cache(x.k_bmm_quantizer, x.v_bmm_quantizer);
+  const Tensor q = x.q.unsqueeze(1), k = x.k.unsqueeze(1), v = x.v.unsqueeze(1);
+  const Tensor is_real = torch::arange(8).expand({2, 8}) >= 3;
+#include "docs/kv-cache.md#padding"
+  EXPECT_TRUE(y.select(2, 3).allclose(v.select(2, 3), 1e-4, 1e-6));
 }
 
 TEST_F(Sample, Prefill) {
