@@ -216,7 +216,9 @@ TEST_F(CacheAttention, NanInGivesNanOut) {
                       .equal(only_there & rounded.isnan().any()));
       cache.crop(20);
       cache.append(clean.slice(2, 20), clean.slice(2, 20));
+      const int64_t fused = cache_usage(site).fused_calls;
       EXPECT_LT(attention_error(cache, q), kTolerance);
+      EXPECT_EQ(cache_usage(site).fused_calls, fused + 1);
     }
   }
   for (const at::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16}) {

@@ -235,6 +235,39 @@ TEST_F(Cache, AWindowKeepsTheLatestInBoundedMemory) {
   }
 }
 
+TEST_F(Cache, ALongWindowMovesOnByPages) {
+  constexpr int64_t kWindow = 2100;
+  const Tensor x = like_keys({1, 1, 5000, 16});
+  const Site site("{keep_last: 100000}", x, x);
+  const Site off;
+  KvCache exact = site.cache({.window = kWindow});
+  KvCache floats = off.cache({.window = kWindow});
+  int64_t end = 0;
+  const auto append = [&](int64_t tokens) {
+    const TokenMask all_held(
+        torch::ones(
+            std::min(floats.size() + tokens, std::max(kWindow, tokens))));
+    for (KvCache* cache : {&exact, &floats}) {
+      cache->append(
+          x.slice(2, end, end + tokens), x.slice(2, end, end + tokens));
+    }
+    end += tokens;
+    ASSERT_LE(floats.nbytes() * 8, cache_usage(off).float_bytes * 9) << end;
+  };
+  for (const int64_t tokens : {5, 1000, 2500, 300}) {
+    append(tokens);
+    for (int i = 0; i < 150; ++i) {
+      append(1);
+    }
+    EXPECT_TRUE(floats.keys().equal(x.slice(2, 0, end).slice(2, -kWindow)));
+  }
+  EXPECT_TRUE(exact.keys().equal(floats.keys()));
+  EXPECT_LT(exact.nbytes(), 3 * floats.nbytes() / 2);
+  floats.crop(1000);
+  EXPECT_LT(attention_error(floats, x.slice(2, 0, 3)), 1e-3);
+  EXPECT_TRUE(floats.keys().equal(x.narrow(2, end - kWindow, 1000)));
+}
+
 TEST_F(Cache, CalibratesOneTokenAtATime) {
   k.select(2, 0).fill_(100);
   const Tensor is_real = torch::ones({2, 60});
@@ -242,20 +275,24 @@ TEST_F(Cache, CalibratesOneTokenAtATime) {
   k.slice(2, 30, 33).fill_(-100);
   const Tensor counted = torch::cat({k.slice(2, 1, 30), k.slice(2, 33)}, 2);
   Site site;
-  const auto calibrate = [&](const std::string& cfg) {
+  const auto calibrate = [&](const std::string& cfg,
+                             const std::vector<int64_t>& steps) {
     quantize(
         site,
         Recipe::parse("quant_cfg: [{regex: k_bmm, cfg: " + cfg + "}]"),
         [&] {
           KvCache cache = site.cache();
-          append_in_steps(cache, k, v, {}, is_real);
+          append_in_steps(cache, k, v, steps, is_real);
           EXPECT_BITS(cache.keys(), k);
         });
   };
-  calibrate("{keep_first: 1, keep_last: 4}");
+  calibrate("{keep_first: 1, keep_last: 4}", {});
   EXPECT_BITS(site.k.amax(), counted.abs().max());
-  calibrate("{keep_first: 1, bias: {-2: null, -4: null}}");
-  EXPECT_LT(relative_error(site.k.bias(), counted.mean({0, 2}, true)), 1e-5);
+  // A prompt weighs as much as its tokens.
+  for (const int64_t prompt : {1, 50}) {
+    calibrate("{keep_first: 1, bias: {-2: null, -4: null}}", {prompt});
+    EXPECT_LT(relative_error(site.k.bias(), counted.mean({0, 2}, true)), 1e-5);
+  }
 }
 
 TEST_F(Cache, FloatsAreEncodedAtTheirFirstUseUnderARecipe) {
@@ -346,6 +383,10 @@ TEST_F(Cache, GradientsPassAsThroughTheQuantizers) {
   append_in_steps(floats, leaves[1], leaves[2], {50});
   codes.append(leaves[1].slice(2, 40), leaves[2].slice(2, 40));
   EXPECT_GE(floats.nbytes(), k.nbytes() + v.nbytes());
+  {
+    const torch::NoGradGuard only_looking;
+    floats.keys();
+  }
   const auto from_floats = gradients(floats.attend(leaves[0]));
   const auto from_codes = gradients(codes.attend(leaves[0]));
   for (size_t i = 0; i < leaves.size(); ++i) {
@@ -357,6 +398,8 @@ TEST_F(Cache, GradientsPassAsThroughTheQuantizers) {
         1e-4);
   }
   const torch::NoGradGuard no_gradient;
+  floats.append(k.slice(2, 0, 1), v.slice(2, 0, 1));
+  codes.append(k.slice(2, 0, 1), v.slice(2, 0, 1));
   EXPECT_LT(relative_error(floats.attend(q), codes.attend(q)), 1e-4);
   EXPECT_LT(floats.nbytes(), k.nbytes());
 }

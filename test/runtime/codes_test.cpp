@@ -129,6 +129,42 @@ TEST_F(Codes, MeanWhatTheHeaderSays) {
   EXPECT_BITS(e.codes * e.scale.to(at::kFloat), x);
 }
 
+TEST_F(Codes, AreContiguousInTheCallersOrder) {
+  const Tensor x = keys().transpose(1, 2);
+  for (const Case& test : cases()) {
+    for (const char* layout : {"", "bthd"}) {
+      const Single single(test.cfg, {x}, layout);
+      const Encoded encoded = encode(single.quantizer, x, layout);
+      EXPECT_TRUE(
+          encoded.codes.is_contiguous() && encoded.scale.is_contiguous() &&
+          decode(single.quantizer, encoded, layout).is_contiguous())
+          << test.cfg;
+    }
+  }
+}
+
+TEST_F(Codes, KeepNanWhereTheFormatOrItsScaleCan) {
+  for (const char* cfg :
+       {"{num_bits: e4m3}",
+        "{num_bits: e5m2}",
+        "{qscheme: affine, block_sizes: {-1: 32, type: dynamic}}",
+        "{qscheme: affine, block_sizes: {-1: 32, type: dynamic, scale_bits: "
+        "e5m10}}"}) {
+    const Single single(cfg, {keys()});
+    for (const torch::Dtype dtype : {at::kFloat, at::kBFloat16, at::kHalf}) {
+      const Tensor x = keys().to(dtype);
+      x[0][1][4][7] = NAN;
+      const Tensor is_nan = single.quantizer(x).isnan();
+      on_every_path([&](const PutOnPath& place) {
+        const Tensor y =
+            decode(single.quantizer, encode(single.quantizer, place(x)));
+        EXPECT_TRUE(is_nan.any().item<bool>() && y.isnan().cpu().equal(is_nan))
+            << cfg << dtype;
+      });
+    }
+  }
+}
+
 TEST_F(Codes, SayWhyThereAreNone) {
   const Tensor x = torch::randn({2, 4});
   const auto codes = [&](const std::string& cfg, const Tensor& t) {

@@ -121,6 +121,10 @@ TEST_F(Device, AttentionNeverMakesTheHistory) {
   for (int i = 0; i < 8; ++i) {
     cache.append(chunk, chunk);
   }
+  const Tensor prompt = torch::cat(std::vector(8, chunk), 2);
+  EXPECT_LT(
+      traffic_of([&] { site.cache().append(prompt, prompt); }).peak_bytes,
+      2 * prompt.nbytes());
   const Tensor q = torch::randn({1, 4, 1, 64}).to(kStandIn);
   const int64_t peak = traffic_of([&] { cache.attend(q); }).peak_bytes;
   EXPECT_LT(cache.nbytes() + peak, cache_usage(site).float_bytes / 3);

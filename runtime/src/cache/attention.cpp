@@ -5,8 +5,6 @@
 namespace attnquant::detail {
 namespace {
 
-constexpr int64_t kShortestTile = 256;
-constexpr int64_t kMostTiles = 32;
 constexpr int64_t kQueriesInTile = 256;
 
 struct Range {
@@ -75,8 +73,6 @@ at::Tensor attend_floats(
 
 at::Tensor attend_in_tiles(
     const AttentionWork& work, TileSource keys, TileSource values) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(
-      c10::autocast_dispatch_keyset);
   const at::ScalarType type =
       at::promote_types(work.query.scalar_type(), at::kFloat);
   const auto options = work.query.options().dtype(type);
@@ -89,8 +85,7 @@ at::Tensor attend_in_tiles(
   const at::Tensor total = at::zeros_like(top);
   at::Tensor sums;
 
-  const int64_t tile =
-      std::max(kShortestTile, work.cached_tokens / kMostTiles + 1);
+  const int64_t tile = tile_for(work.cached_tokens);
   for (int64_t begin = 0; begin < work.cached_tokens; begin += tile) {
     const Range tokens{begin, std::min(begin + tile, work.cached_tokens)};
     const at::Tensor k = keys(tokens.begin, tokens.end).to(type);

@@ -7,6 +7,12 @@
 
 namespace attnquant::detail {
 
+/// How many of these tokens to have in floats at once: a small share, in few
+/// enough tiles.
+constexpr int64_t tile_for(int64_t tokens) {
+  return std::max<int64_t>(256, tokens / 32 + 1);
+}
+
 /// Gives the tokens from its first argument up to its second.
 using TileSource = c10::function_ref<at::Tensor(int64_t, int64_t)>;
 

@@ -37,9 +37,6 @@ const TokenStore& History::store() const {
 }
 
 void History::follow(const std::source_location& caller, bool keeps_floats) {
-  if (graph_.defined() && !at::GradMode::is_enabled()) {
-    graph_.reset();
-  }
   const std::shared_ptr<const Codec>& codec = quantizer_->storage_codec();
   const bool has_changed = generation_ != quantizer_->generation();
   if (size() > 0 && has_codes()) {
@@ -61,7 +58,7 @@ void History::follow(const std::source_location& caller, bool keeps_floats) {
         show(x, is_real, begin, caller);
       }
       if (encodes) {
-        TokenStore encoded(codec, x, begin, reserved_);
+        TokenStore encoded(codec, x, {begin, reserved_, window_});
         encoded.write(x, is_real);
         encoded.commit(x, is_real);
         store_ = std::move(encoded);
@@ -94,10 +91,14 @@ void History::require_like_stored(const at::Tensor& x) const {
 History::Arrival History::write(
     const at::Tensor& x, const std::source_location& caller) {
   const bool keeps_floats = needs_gradient(x);
+  if (!at::GradMode::is_enabled()) {
+    graph_.reset(); // As a `cat` would.
+  }
   follow(caller, keeps_floats);
   const std::shared_ptr<const Codec>& codec = quantizer_->storage_codec();
   if (size() == 0) {
-    store_.emplace(keeps_floats ? nullptr : codec, x, 0, reserved_);
+    store_.emplace(
+        keeps_floats ? nullptr : codec, x, Room{0, reserved_, window_});
   }
   require_like_stored(x);
   if (keeps_floats && codec && !has_codes()) {
@@ -119,7 +120,8 @@ History::Arrival History::write(
       real_tokens(
           quantizer_->path(),
           x,
-          {needs_mask ? MaskUse::kFail : MaskUse::kIgnore, {size(), end}})};
+          {needs_mask ? MaskUse::kFail : MaskUse::kIgnore,
+           {size(), end, window_.value_or(0) - x.size(kTokenAxis)}})};
   if (x.strides().back() != 1 || x.is_neg()) {
     arrival.values = arrival.values.clone(at::MemoryFormat::Contiguous);
   }

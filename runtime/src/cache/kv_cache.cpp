@@ -160,6 +160,9 @@ void KvCache::Impl::check_query(const at::Tensor& q, bool is_causal) const {
 
 at::Tensor KvCache::Impl::attend(const detail::AttentionWork& work) {
   using namespace detail;
+  // On every path, the output has the dtype of the query.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(
+      c10::autocast_dispatch_keyset);
   const bool has_gradient =
       needs_gradient(work.query) ||
       (work.mask.defined() && needs_gradient(work.mask)) || keys.has_graph() ||

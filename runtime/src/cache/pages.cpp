@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kShortPage = 512;
 /// Attention is quickest where pages end at a multiple of this.
 constexpr int64_t kAlignment = 16;
+/// A shorter window is copied now and then, since its pages would be tiny.
+constexpr int64_t kLongWindow = 2048;
 
 } // namespace
 
@@ -47,11 +49,15 @@ void Pages::for_each_run(
   }
 }
 
-Pages::Pages(Codes shape, int64_t position, int64_t reserved)
+Pages::Pages(Codes shape, const Room& room)
     : shape_{std::move(shape)},
-      begin_(position),
-      end_(position),
-      reserved_(reserved) {}
+      begin_(room.position),
+      end_(room.position),
+      reserved_(room.reserved),
+      longest_page_(
+          room.window.value_or(0) >= kLongWindow
+              ? room.window.value_or(0) / 32 / kAlignment * kAlignment
+              : 0) {}
 
 Pages Pages::clone() const {
   Pages copy = *this;
@@ -79,16 +85,24 @@ int64_t Pages::limit_for(int64_t tokens) const {
   return 2 * (wanted - aligned) <= wanted - begin_ - tokens ? aligned : wanted;
 }
 
-void Pages::make_room(int64_t tokens) {
-  if (end_ + tokens > limit()) {
-    size_t first_page = pages_.size();
-    if (!pages_.empty() && pages_.front().first < begin_) {
-      first_page = 0; // A window has moved on.
-    } else if (!pages_.empty() && pages_.back().capacity < kShortPage) {
-      --first_page;
-    }
-    rebuild(first_page, limit_for(size() + tokens));
+bool Pages::is_to_compact() const {
+  return longest_page_ == 0 && !pages_.empty() && pages_.front().first < begin_;
+}
+
+void Pages::extend(int64_t needed, int64_t wanted) {
+  const int64_t longest = longest_page_ > 0 ? longest_page_ : wanted;
+  while (limit() < needed) {
+    const bool is_short = !pages_.empty() && pages_.back().capacity <
+                                                 std::min(kShortPage, longest);
+    const int64_t first = is_short ? pages_.back().first : limit();
+    rebuild(
+        is_to_compact() ? 0 : pages_.size() - is_short,
+        std::min(wanted, first + longest));
   }
+}
+
+void Pages::make_room(int64_t tokens) {
+  extend(end_ + tokens, limit_for(size() + tokens));
   for_each_run(
       end_, end_ + tokens, [](const Page& page, int64_t offset, int64_t count) {
         if (page.marks.defined()) {
@@ -99,31 +113,48 @@ void Pages::make_room(int64_t tokens) {
 
 void Pages::reserve(int64_t tokens) {
   reserved_ = tokens;
-  if (begin_ + tokens > limit()) {
-    rebuild(pages_.size(), begin_ + tokens);
-  }
+  extend(begin_ + tokens, begin_ + tokens);
 }
 
 void Pages::hold(int64_t begin, int64_t end) {
+  if (begin == begin_ && end == end_) {
+    return;
+  }
   begin_ = begin;
   end_ = end;
   const auto is_roomy = [&] {
-    return !pages_.empty() && limit() - pages_.front().first >
-                                  std::max(size() + size() / 12, reserved_);
+    const int64_t first = is_to_compact() ? pages_.front().first : begin_;
+    return limit() - first > std::max(size() + size() / 12, reserved_);
   };
-  if (!is_roomy()) {
-    return;
+  const int64_t kept =
+      is_roomy() ? std::max(end_, begin_ + reserved_) : limit();
+  if (std::erase_if(pages_, [&](const Page& page) {
+        return page.first >= kept || page.limit() <= begin_;
+      }) > 0) {
+    count_bytes();
   }
-  std::erase_if(pages_, [&](const Page& page) {
-    return page.first >= std::max(end_, begin_ + reserved_) ||
-           page.limit() <= begin_;
-  });
+  drop_unset_marks();
   if (is_roomy()) {
     rebuild(
-        pages_.front().first < begin_ ? 0 : pages_.size() - 1,
-        limit_for(size()));
+        is_to_compact() ? 0 : pages_.size() - 1,
+        std::min(limit(), limit_for(size())));
   }
-  count_bytes();
+}
+
+void Pages::drop_unset_marks() {
+  for (Page& page : pages_) {
+    if (page.marks.defined() && page.marks.is_cpu() &&
+        !page.marks
+             .slice(
+                 kTokenAxis,
+                 std::max<int64_t>(begin_ - page.first, 0),
+                 std::max<int64_t>(end_ - page.first, 0))
+             .any()
+             .item<bool>()) {
+      page.marks.reset();
+      count_bytes();
+    }
+  }
 }
 
 void Pages::rebuild(size_t first_page, int64_t limit) {

@@ -8,11 +8,18 @@
 
 namespace attnquant::detail {
 
+struct Room {
+  /// That of the first token.
+  int64_t position;
+  int64_t reserved;
+  std::optional<int64_t> window;
+};
+
 /// Tokens go by their position since the cache was last empty.
 class Pages {
  public:
   /// `shape` has the tensors of a page of no tokens.
-  Pages(Codes shape, int64_t position, int64_t reserved);
+  Pages(Codes shape, const Room& room);
 
   /// Its tensors are its own.
   Pages clone() const;
@@ -68,6 +75,10 @@ class Pages {
   /// Replaces the pages from `first_page` on by one that reaches to `limit`.
   void rebuild(size_t first_page, int64_t limit);
   int64_t limit_for(int64_t tokens) const;
+  /// Makes room up to `needed`, and perhaps up to `wanted`.
+  void extend(int64_t needed, int64_t wanted);
+  bool is_to_compact() const;
+  void drop_unset_marks();
   void count_bytes();
 
   Page shape_;
@@ -75,6 +86,8 @@ class Pages {
   int64_t begin_;
   int64_t end_;
   int64_t reserved_;
+  /// A long window moves on by dropping short pages. 0 where there is none.
+  int64_t longest_page_;
   int64_t nbytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "backend/aten/packing.h"
 #include "base/error.h"
+#include "cache/attention.h"
 #include "quant/fake_quant.h"
 
 namespace attnquant::detail {
@@ -67,7 +68,8 @@ int64_t bytes_of(const at::Tensor& t) {
   return t.defined() ? static_cast<int64_t>(t.nbytes()) : 0;
 }
 
-/// Calls `action(run, part)` with the part of `x` that each run covers.
+/// Calls `action(run, part, position)` with the part of `x` that each run
+/// covers.
 template <typename Action>
 void for_each_part(
     const Pages& pages,
@@ -75,27 +77,30 @@ void for_each_part(
     const at::Tensor& x,
     const Action& action) {
   const int64_t tokens = x.size(kTokenAxis);
+  // ATen makes several temporaries of a part's size.
+  const int64_t longest = x.is_cpu() ? tokens : tile_for(tokens);
   int64_t done = 0;
-  for (const PageRun& run : pages.runs(position, position + tokens)) {
-    action(
-        run,
-        run.tokens == tokens ? x : x.narrow(kTokenAxis, done, run.tokens),
-        position + done);
-    done += run.tokens;
+  for (const auto& [page, offset, count] :
+       pages.runs(position, position + tokens)) {
+    for (int64_t first = 0; first < count; first += longest) {
+      const PageRun run{page, offset + first, std::min(longest, count - first)};
+      action(
+          run,
+          run.tokens == tokens ? x : x.narrow(kTokenAxis, done, run.tokens),
+          position + done);
+      done += run.tokens;
+    }
   }
 }
 
 } // namespace
 
 TokenStore::TokenStore(
-    std::shared_ptr<const Codec> codec,
-    const at::Tensor& x,
-    int64_t position,
-    int64_t reserved)
+    std::shared_ptr<const Codec> codec, const at::Tensor& x, const Room& room)
     : codec_(std::move(codec)),
       dtype_(x.scalar_type()),
       channels_(x.size(3)),
-      pages_(shape_of_pages(codec_.get(), x), position, reserved) {
+      pages_(shape_of_pages(codec_.get(), x), room) {
   if (!codec_) {
     return;
   }
@@ -106,7 +111,9 @@ TokenStore::TokenStore(
     exact_ = {
         at::empty(sizes(0), x.options()),
         at::empty({x.size(0), 0}, x.options().dtype(at::kLong)),
-        std::max<int64_t>(codec_->cfg().keep_first - position, 0)};
+        std::max<int64_t>(codec_->cfg().keep_first - room.position, 0)};
+    last_slots_ =
+        std::min(codec_->cfg().keep_last, room.window.value_or(INT64_MAX));
   }
 }
 
@@ -181,7 +188,7 @@ void TokenStore::commit(const at::Tensor& x, const at::Tensor& is_real) {
 }
 
 void TokenStore::keep_exact(const at::Tensor& x, const at::Tensor& is_real) {
-  const int64_t most = exact_.first_slots + codec_->cfg().keep_last;
+  const int64_t most = exact_.first_slots + last_slots_;
   const int64_t tokens = pages_.end() + x.size(kTokenAxis);
   if (const int64_t slots = exact_.positions.size(1);
       slots < std::min(most, tokens)) {

@@ -10,13 +10,12 @@ namespace attnquant::detail {
 /// marks the values that are no number.
 class TokenStore {
  public:
-  /// For tokens like those of `x`, from `position` on. Fails, saying why, if no
+  /// For tokens like those of `x`. Fails, saying why, if no
   /// cache can hold the codec's codes.
   TokenStore(
       std::shared_ptr<const Codec> codec,
       const at::Tensor& x,
-      int64_t position,
-      int64_t reserved);
+      const Room& room);
 
   /// Its tensors are its own.
   TokenStore clone() const;
@@ -74,6 +73,7 @@ class TokenStore {
   int64_t channels_;
   Pages pages_;
   ExactTable exact_;
+  int64_t last_slots_ = 0;
 };
 
 } // namespace attnquant::detail

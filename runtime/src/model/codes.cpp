@@ -28,34 +28,26 @@ Packing public_packing(const Codec& codec) {
   return {scheme.code_bits <= 4 ? 4 : 8};
 }
 
-/// With its axes in memory in the order of those of `x`.
-at::Tensor empty_in_order(
-    const at::Tensor& x, at::IntArrayRef sizes, at::ScalarType type) {
-  return x.is_contiguous() ? at::empty(sizes, x.options().dtype(type))
-                           : at::empty_strided(
-                                 sizes,
-                                 at::infer_dense_strides(sizes, x.strides()),
-                                 x.options().dtype(type));
-}
-
 Encoded encode_canonical(
-    const Codec& codec, const at::Tensor& x, int64_t head_axes) {
+    const Codec& codec, const at::Tensor& x, const Layout& axes) {
   const Grid& grid = codec.grid();
-  CodeLayout layout{public_packing(codec), head_axes};
+  CodeLayout layout{public_packing(codec), axes.head_axes()};
   at::DimVector sizes(x.sizes());
   if (sizes.back() % layout.packing.unit() != 0) {
     fail("4-bit codes need an even number of channels, not {}", sizes.back());
   }
   sizes.back() = layout.packing.row_bytes(sizes.back());
   const Groups groups = Groups::of_scales(codec.cfg(), x.sizes());
+  const auto empty = [&](at::IntArrayRef shape, at::ScalarType type) {
+    return axes.empty(shape, x.options().dtype(type));
+  };
   Codes codes{
-      empty_in_order(
-          x, sizes, layout.packing.bits == 4 ? at::kByte : code_type(grid)),
-      empty_in_order(x, groups.shape, scale_type(grid)),
-      codec.cfg().qscheme ? empty_in_order(x, groups.shape, code_type(grid))
+      empty(sizes, layout.packing.bits == 4 ? at::kByte : code_type(grid)),
+      empty(groups.shape, scale_type(grid)),
+      codec.cfg().qscheme ? empty(groups.shape, code_type(grid))
                           : at::Tensor()};
   if (const at::Tensor is_nan = codec.encode(x, layout, codes);
-      is_nan.defined() && !grid.format.has_nan) {
+      is_nan.defined() && grid.loses_nan()) {
     refuse_if(is_nan.any(), "this format has no code for NaN");
   }
   // Copies, since the caller may write to them.
@@ -100,9 +92,9 @@ void check_table(
 }
 
 at::Tensor decode_canonical(
-    const Codec& codec, const Encoded& encoded, int64_t head_axes) {
+    const Codec& codec, const Encoded& encoded, const Layout& axes) {
   const Grid& grid = codec.grid();
-  CodeLayout layout{public_packing(codec), head_axes};
+  CodeLayout layout{public_packing(codec), axes.head_axes()};
   if (const at::ScalarType type = encoded.codes.scalar_type();
       type != at::kByte && type != code_type(grid)) {
     fail(
@@ -112,7 +104,8 @@ at::Tensor decode_canonical(
   }
   at::DimVector sizes(encoded.codes.sizes());
   sizes.back() *= layout.packing.unit();
-  at::Tensor values = empty_in_order(encoded.codes, sizes, encoded.dtype);
+  at::Tensor values =
+      axes.empty(sizes, encoded.codes.options().dtype(encoded.dtype));
   if (values.numel() == 0) {
     return values;
   }
@@ -184,7 +177,7 @@ Encoded encode(
         encode_canonical(
             codec.on(x.device()),
             axes.to_canonical(x.requires_grad() ? x.detach() : x),
-            axes.head_axes()),
+            axes),
         [&](const at::Tensor& t) { return axes.to_caller(t); });
   });
 }
@@ -204,7 +197,7 @@ at::Tensor decode(
     const Layout axes = layout_of_codes(impl, layout, encoded.codes);
     const Encoded canonical = reordered(
         encoded, [&](const at::Tensor& t) { return axes.to_canonical(t); });
-    return axes.to_caller(decode_canonical(codec, canonical, axes.head_axes()));
+    return axes.to_caller(decode_canonical(codec, canonical, axes));
   });
 }
 

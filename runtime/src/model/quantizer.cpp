@@ -223,7 +223,7 @@ void Quantizer::note_cached(
     const std::source_location& caller) {
   note_if_stray(caller);
   if (observes()) {
-    observe(x, 1, cached.counts);
+    observe(x, 1, cached.counts, /*is_cached=*/true);
   }
   if (probe_) {
     // The latest tokens will be rounded too, in a later step.
@@ -250,7 +250,10 @@ void Quantizer::observe_input(const at::Tensor& x, int64_t head_axes) {
 }
 
 void Quantizer::observe(
-    const at::Tensor& x, int64_t head_axes, const at::Tensor& counts) {
+    const at::Tensor& x,
+    int64_t head_axes,
+    const at::Tensor& counts,
+    bool is_cached) {
   const Config& cfg = state_.setting.cfg;
   at::Tensor seen = x.requires_grad() ? x.detach() : x;
   if (cfg.rotate) {
@@ -258,7 +261,7 @@ void Quantizer::observe(
         seen.to(Codec::working_type(cfg, x.scalar_type())), *cfg.rotate);
   }
   const std::lock_guard lock(mutex_);
-  state_.observer.observe(cfg, {seen, head_axes, counts});
+  state_.observer.observe(cfg, {seen, head_axes, counts, is_cached});
   if (state_.mode == Mode::kTraining) {
     state_.codec = std::make_shared<Codec>(cfg, state_.observer.result(cfg));
   }

@@ -177,7 +177,10 @@ class Quantizer final : public torch::nn::Module {
   void observe_input(const at::Tensor& x, int64_t head_axes);
   /// `counts` broadcasts against `x`, or is undefined.
   void observe(
-      const at::Tensor& x, int64_t head_axes, const at::Tensor& counts);
+      const at::Tensor& x,
+      int64_t head_axes,
+      const at::Tensor& counts,
+      bool is_cached = false);
   std::shared_ptr<const Codec> current_codec() const;
 
   const std::string owner_class_;

@@ -13,8 +13,8 @@ struct MaskUse {
 
   /// What to do if the mask has another shape than the input.
   Misfit misfit = kFail;
-  /// The mask may also start with either number of earlier tokens.
-  std::array<int64_t, 2> earlier = {};
+  /// The mask may also start with one of these numbers of earlier tokens.
+  std::array<int64_t, 3> earlier = {};
 };
 
 /// What this thread's TokenMasks say about an input [..., token, channel] of

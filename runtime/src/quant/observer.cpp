@@ -58,6 +58,16 @@ at::Tensor mean_of(const Batch& batch, const Groups& groups) {
   return (total / count.clamp_min(1)).to(batch.x.scalar_type());
 }
 
+/// 0 if it holds only padding.
+at::Tensor weight_of(const Batch& batch) {
+  const at::Tensor one = at::ones({}, batch.x.options().dtype(at::kFloat));
+  if (!batch.weighs_by_tokens) {
+    return batch.is_real.defined() ? one * batch.is_real.any() : one;
+  }
+  const at::Tensor rows = one.expand_as(batch.x.select(-1, 0).unsqueeze(-1));
+  return (batch.is_real.defined() ? rows * batch.is_real : rows).sum();
+}
+
 /// An earlier table, if there is one, ready to be combined with this batch's.
 at::Tensor earlier(
     const at::Tensor& table,
@@ -140,12 +150,15 @@ Observer::RunningBias Observer::next_bias(
   RunningBias next;
   if (method == Bias::Method::kMean) {
     const at::Tensor value = mean_of(batch, groups).to(at::kFloat);
-    next.value = update(before(bias_.value), value, [&](const at::Tensor& old) {
-      const at::Tensor n = real_batches_.defined()
-                               ? real_batches_
-                               : at::full({}, batches_, old.options());
-      return (old * n + value) / (n + 1);
-    });
+    const at::Tensor weight = weight_of(batch);
+    next.value = value;
+    next.weight = weight;
+    if (bias_.value.defined()) {
+      const at::Tensor so_far = beside(batch.x, bias_.weight);
+      next.weight = so_far + weight;
+      next.value = (before(bias_.value) * so_far + value * weight) /
+                   next.weight.clamp_min(1);
+    }
   } else {
     const auto [min, max] = extremes(batch, groups);
     next.min = update(before(bias_.min), min, [&](const at::Tensor& old) {

@@ -13,6 +13,9 @@ struct Batch {
   int64_t head_axes;
   /// Broadcasts against `x`. Undefined if every token counts.
   const at::Tensor& is_real;
+  /// A mean weighs each batch alike, as in ModelOpt. But a cache shows a prompt
+  /// and single tokens, so there it weighs each token alike.
+  bool weighs_by_tokens = false;
 };
 
 /// Not thread-safe. Every call must get the same Config.
@@ -42,6 +45,8 @@ class Observer {
     at::Tensor value;
     at::Tensor min;
     at::Tensor max;
+    /// Of all that the mean has seen.
+    at::Tensor weight;
   };
 
   /// What a table becomes: `alone` after the first batch with a real token, and

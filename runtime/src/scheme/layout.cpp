@@ -81,6 +81,15 @@ at::Tensor Layout::to_canonical(const at::Tensor& x) const {
   return sorted;
 }
 
+at::Tensor Layout::empty(
+    at::IntArrayRef canonical_sizes, at::TensorOptions options) const {
+  at::DimVector sizes(canonical_sizes);
+  for (size_t i = 0; i < order_.size(); ++i) {
+    sizes[order_[i]] = canonical_sizes[i];
+  }
+  return to_canonical(at::empty(sizes, options));
+}
+
 at::Tensor Layout::to_caller(const at::Tensor& y) const {
   at::Tensor sorted = canonical_sizes_.empty() ? y : y.reshape(sorted_sizes_);
   if (order_.empty()) {

@@ -16,7 +16,12 @@ class Layout {
   at::Tensor to_canonical(const at::Tensor& x) const;
   at::Tensor to_caller(const at::Tensor& y) const;
 
-  /// Whether the two above work on any tensor of this rank.
+  /// A canonical view of a new tensor that is contiguous in the caller's order.
+  /// Needs `only_permutes`.
+  at::Tensor empty(
+      at::IntArrayRef canonical_sizes, at::TensorOptions options) const;
+
+  /// Whether `to_canonical` and `to_caller` work on any tensor of this rank.
   bool only_permutes() const {
     return canonical_sizes_.empty();
   }

@@ -52,8 +52,7 @@ Scheme::Scheme(const Config& cfg) : grid(grid_of(cfg)) {
   code_bits = grid.format.is_float() ? grid.format.bits()
                                      : static_cast<int>(cfg.num_bits);
   scale_bits = 8 * describe(grid.scale_format).bytes;
-  zero_point_bits =
-      cfg.qscheme && !grid.symmetric ? code_bits : 0;
+  zero_point_bits = cfg.qscheme && !grid.symmetric ? code_bits : 0;
 
   has_dynamic_blocks = cfg.blocks && cfg.blocks->dynamic;
   has_dynamic_scales = cfg.dynamic || has_dynamic_blocks;

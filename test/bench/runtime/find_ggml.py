@@ -1,4 +1,4 @@
-"""Prints the path of ggml's CPU library in llama-cpp-python, or nothing if that is not installed."""
+"""Prints the path of ggml's CPU library, if llama-cpp-python is installed."""
 
 from importlib.util import find_spec
 from pathlib import Path

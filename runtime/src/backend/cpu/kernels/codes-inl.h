@@ -22,6 +22,9 @@ static_assert(std::endian::native == std::endian::little);
 /// those that take bytes or halves also read them.
 constexpr int64_t kCodeSlack = 128;
 
+/// Its low bits are clear, as BFloat16::store needs them.
+constexpr int16_t kHalfNan = 0x7e00;
+
 /// The bits of values that `format` holds exactly. NaN becomes all ones.
 HWY_INLINE Ints float_code(const NumberFormat& format, Floats v) {
   const Floats size = hn::Abs(v);
@@ -190,7 +193,7 @@ HWY_INLINE void codes_to_halves(
   const auto size_mask =
       hn::Set(tag, static_cast<int16_t>(0x7fff >> to_top << to_top >> back));
   const auto mask = hn::Or(size_mask, hn::Set(tag, INT16_MIN));
-  const auto nan = hn::Set(tag, format.has_nan ? 0x7fff : 0);
+  const auto nan = hn::Set(tag, format.has_nan ? kHalfNan : 0);
   for (int64_t i = 0; i < count; i += hn::MaxLanes(tag)) {
     const auto code = hn::PromoteTo(tag, hn::LoadU(code_tag, codes + i));
     auto half = hn::And(
@@ -269,7 +272,10 @@ HWY_INLINE Ints scale_code(ScaleFormat format, Floats stored) {
     case ScaleFormat::kE4M3:
       return float_code(kE4M3, stored);
     case ScaleFormat::kFloat16:
-      return float_code(kHalf, stored);
+      return hn::IfThenElse(
+          hn::RebindMask(kI, hn::IsNaN(stored)),
+          splat_bits(kHalfNan),
+          float_code(kHalf, stored));
     case ScaleFormat::kE8M0:
       return hn::ShiftRight<23>(bits_of(stored));
     case ScaleFormat::kFloat32:
