@@ -31,6 +31,8 @@ constexpr int64_t kChannels = 2 * kWidth;
 /// So many queries share each load, and their sums still fit the registers.
 constexpr int64_t kMaxGroup = 4;
 constexpr int64_t kMaxTile = 128;
+/// The bytes that one prefetch brings.
+constexpr int64_t kLine = 64;
 
 constexpr int64_t round_up(int64_t count, int64_t unit) {
   return (count + unit - 1) / unit * unit;
@@ -248,7 +250,6 @@ struct Slice {
 
 template <typename Rows>
 HWY_INLINE void ask_ahead(const char*& ahead, int64_t stride) {
-  constexpr int64_t kLine = 64;
   constexpr int64_t kBytes = 2 * kChannels * sizeof(typename Rows::Element);
   HWY_UNROLL(4)
   for (int64_t offset = 0; offset < kBytes; offset += kLine) {

@@ -103,8 +103,7 @@ class Reader {
     ahead_ = is_last ? run_[1].rows : run_->rows + offset_ * row_bytes_;
     for (int64_t b = 0; steps && b < slices; ++b) {
       const Strided& scales = run_[is_last].scales;
-      for (int64_t i = 0; i < tile * scales.row_stride;
-           i += HWY_ALIGNMENT / 2) {
+      for (int64_t i = 0; i < tile * scales.row_stride; i += kLine) {
         hwy::Prefetch(scales.at<char>(is_last ? 0 : offset_, b) + i);
       }
     }
