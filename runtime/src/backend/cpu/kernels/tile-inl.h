@@ -86,8 +86,9 @@ HWY_INLINE void transform(const Tile tile, const Op& op) {
     for_each_row<Storage>(
         tile, [&](const auto* in, auto* out, int64_t row) HWY_ATTR {
           const auto entries = op.entries(table_row(tile, row));
+          // GCC 12 drops the pragma if the condition has a conversion.
           HWY_UNROLL(1)
-          for (int64_t i = 0; i < columns; i += kStep) {
+          for (int64_t i = 0, end = columns; i < end; i += kStep) {
             prefetch_ahead_of(in + i);
             Storage::store(
                 op(Storage::load(in + i), entries, i, kStep), out + i);
