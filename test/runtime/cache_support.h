@@ -40,6 +40,7 @@ inline std::vector<std::string> storable_settings() {
   const std::string half = "type: dynamic, scale_bits: e5m10";
   const std::string mx =
       "block_sizes: {-1: 32, type: dynamic, scale_bits: e8m0}}";
+  const std::string unpaired = "rotate: {enable: true, unpaired: true}}";
   const std::string token = "block_sizes: {-1: null}, type: dynamic}";
   all.insert(
       all.end(),
@@ -54,8 +55,7 @@ inline std::vector<std::string> storable_settings() {
        "{num_bits: 4, qscheme: symmetric, unsigned: true, " + token,
        "{qscheme: affine, unsigned: true, " + token,
        "{num_bits: e5m2, " + token,
-       "{num_bits: e2m1, axis: 1, keep_first: 1, keep_last: 2, rotate: "
-       "{enable: true, unpaired: true}}",
+       "{num_bits: e2m1, axis: 1, keep_first: 1, keep_last: 2, " + unpaired,
        "{num_bits: e3m2, " + mx,
        "{num_bits: e4m3, " + mx,
        "{num_bits: 6, " + mx});

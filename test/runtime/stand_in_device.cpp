@@ -67,7 +67,7 @@ const Tensor& resize(
     t.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
     t.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, fresh.strides(), 0);
   }
-  return t;
+  return t; // NOLINT(bugprone-return-const-ref-from-parameter): ATen's schema.
 }
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
@@ -92,7 +92,7 @@ Tensor copy_and_resize(const Tensor& from, const Tensor& to) {
 }
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  static const std::set<std::string> kWaiting{
+  static const std::set<std::string> waiting{
       "aten::_local_scalar_dense",
       "aten::equal",
       "aten::masked_select",
@@ -108,7 +108,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       return false;
     });
   }
-  traffic.syncs += operator_depth == 0 && kWaiting.contains(name);
+  traffic.syncs += operator_depth == 0 && waiting.contains(name);
   ++operator_depth;
   const auto leave = c10::make_scope_exit([] { --operator_depth; });
   at::native::cpu_fallback(op, stack);

@@ -36,6 +36,10 @@ const TokenStore& History::store() const {
   return *store_;
 }
 
+TokenStore& History::mutable_store() {
+  return const_cast<TokenStore&>(store());
+}
+
 void History::follow(const std::source_location& caller, bool keeps_floats) {
   const std::shared_ptr<const Codec>& codec = quantizer_->storage_codec();
   const bool has_changed = generation_ != quantizer_->generation();
@@ -125,7 +129,7 @@ History::Arrival History::write(
   if (x.strides().back() != 1 || x.is_neg()) {
     arrival.values = arrival.values.clone(at::MemoryFormat::Contiguous);
   }
-  store_->write(arrival.values, arrival.is_real);
+  mutable_store().write(arrival.values, arrival.is_real);
   if (quantizer_->listens()) {
     show(arrival.values, arrival.is_real, end, caller);
   }
@@ -138,7 +142,7 @@ void History::commit(const Arrival& arrival) {
   } else if (needs_gradient(arrival.with_graph)) {
     graph_ = arrival.with_graph.clone();
   }
-  store_->commit(arrival.values, arrival.is_real);
+  mutable_store().commit(arrival.values, arrival.is_real);
   const int64_t end = store().pages().end();
   hold(end - std::min(size(), window_.value_or(size())), end);
 }
@@ -205,7 +209,7 @@ void History::hold(int64_t begin, int64_t end) {
             : graph_.slice(
                   kTokenAxis, std::max<int64_t>(begin - first, 0), end - first);
   }
-  store_->hold(begin, end);
+  mutable_store().hold(begin, end);
   count();
 }
 
@@ -213,7 +217,7 @@ void History::select(const at::Tensor& indices) {
   if (graph_.defined()) {
     graph_ = graph_.index_select(0, indices);
   }
-  store_->select(indices);
+  mutable_store().select(indices);
   count();
 }
 
@@ -242,9 +246,7 @@ void History::reserve(int64_t tokens) {
 }
 
 void History::count() {
-  const int64_t bytes =
-      (store_ ? store_->nbytes() : 0) +
-      (graph_.defined() ? static_cast<int64_t>(graph_.nbytes()) : 0);
+  const int64_t bytes = (store_ ? store_->nbytes() : 0) + bytes_of(graph_);
   const int64_t float_bytes = store_ ? store_->float_bytes() : 0;
   CacheTally& tally = quantizer_->cache_tally();
   tally.bytes += bytes - std::exchange(counted_bytes_, bytes);

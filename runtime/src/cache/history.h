@@ -56,6 +56,7 @@ class History {
   void reserve(int64_t tokens);
 
  private:
+  TokenStore& mutable_store();
   void require_like_stored(const at::Tensor& x) const;
   void show(
       const at::Tensor& x,

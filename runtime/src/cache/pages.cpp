@@ -249,10 +249,8 @@ bool Pages::has_marks() const {
 void Pages::count_bytes() {
   nbytes_ = 0;
   for (const Page& page : pages_) {
-    for (const at::Tensor* t :
-         {&page.bytes, &page.scale, &page.zero_point, &page.marks}) {
-      nbytes_ += t->defined() ? static_cast<int64_t>(t->nbytes()) : 0;
-    }
+    nbytes_ += bytes_of(page.bytes) + bytes_of(page.scale) +
+               bytes_of(page.zero_point) + bytes_of(page.marks);
   }
 }
 

@@ -98,6 +98,10 @@ class StorageMode {
   at::NoGradGuard no_gradient_;
 };
 
+inline int64_t bytes_of(const at::Tensor& t) {
+  return t.defined() ? static_cast<int64_t>(t.nbytes()) : 0;
+}
+
 /// How much room to make for a table that must hold so many entries.
 constexpr int64_t with_spare_room(int64_t entries) {
   return entries + entries / 16;

@@ -64,10 +64,6 @@ Codes shape_of_pages(const Codec* codec, const at::Tensor& x) {
   return shape;
 }
 
-int64_t bytes_of(const at::Tensor& t) {
-  return t.defined() ? static_cast<int64_t>(t.nbytes()) : 0;
-}
-
 /// Calls `action(run, part, position)` with the part of `x` that each run
 /// covers.
 template <typename Action>

@@ -121,7 +121,7 @@ int64_t Tally::most_tokens() const {
 }
 
 void Tally::merge(Tally other) {
-  if (!was_called()) {
+  if (!largest_input) {
     *this = std::move(other);
     return;
   }
@@ -129,8 +129,9 @@ void Tally::merge(Tally other) {
   if (place_of(other.caller) < place_of(caller)) {
     caller = other.caller;
   }
-  if (c10::multiply_integers(other.largest_input->sizes) >
-      c10::multiply_integers(largest_input->sizes)) {
+  if (other.largest_input &&
+      c10::multiply_integers(other.largest_input->sizes) >
+          c10::multiply_integers(largest_input->sizes)) {
     largest_input = std::move(other.largest_input);
   }
   if (!other.table.channels().empty()) {

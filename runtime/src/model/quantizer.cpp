@@ -36,12 +36,13 @@ std::string class_name(const std::type_info& type) {
   return name;
 }
 
-State::State(std::string name, Setting chosen, Statistics statistics)
-    : name(std::move(name)), setting(std::move(chosen)) {
-  if (setting.enable) {
-    codec = std::make_shared<Codec>(setting.cfg, std::move(statistics));
+State::State(std::string name, Setting setting, Statistics statistics)
+    : name(std::move(name)), setting(std::move(setting)) {
+  const bool is_enabled = this->setting.enable;
+  if (is_enabled) {
+    codec = std::make_shared<Codec>(this->setting.cfg, std::move(statistics));
   }
-  if (setting.enable || scheme().leaves_rotated) {
+  if (is_enabled || scheme().leaves_rotated) {
     mode = Mode::kFrozen;
   }
 }
@@ -204,8 +205,8 @@ void Quantizer::note_if_stray(const std::source_location& caller) const {
 }
 
 const std::shared_ptr<const Codec>& Quantizer::storage_codec() const {
-  static const std::shared_ptr<const Codec> kNone;
-  return state_.mode == Mode::kFrozen ? state_.codec : kNone;
+  static const std::shared_ptr<const Codec> none;
+  return state_.mode == Mode::kFrozen ? state_.codec : none;
 }
 
 bool Quantizer::is_identity() const {

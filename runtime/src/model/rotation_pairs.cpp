@@ -64,8 +64,12 @@ std::vector<Rotator> find_rotators(
   return rotators;
 }
 
-bool is_paired(const Rotator& rotator, const std::vector<State>& states) {
-  return rotator.partner && states[*rotator.partner].scheme().leaves_rotated;
+/// That of a quantizer that leaves its output rotated.
+std::optional<Rotation> lasting_rotation(
+    const std::vector<State>& states, std::optional<size_t> index) {
+  return index && states[*index].scheme().leaves_rotated
+             ? states[*index].setting.cfg.rotate
+             : std::nullopt;
 }
 
 std::string describe_lone(
@@ -90,9 +94,10 @@ std::string describe_lone(
 void share_rotation_sizes(
     const std::vector<Member>& members, std::vector<State>& states) {
   for (const Rotator& rotator : find_rotators(members, states)) {
-    Rotation& own = *states[rotator.index].setting.cfg.rotate;
-    if (is_paired(rotator, states) && !own.block_size && !own.unpaired) {
-      own.block_size = states[*rotator.partner].setting.cfg.rotate->block_size;
+    std::optional<Rotation>& own = states[rotator.index].setting.cfg.rotate;
+    const auto other = lasting_rotation(states, rotator.partner);
+    if (own && other && !own->block_size && !own->unpaired) {
+      own->block_size = other->block_size;
     }
   }
 }
@@ -101,19 +106,18 @@ std::optional<std::string> find_uncancelled_rotation(
     const std::vector<Member>& members, const std::vector<State>& states) {
   std::vector<Rotator> lone;
   for (const Rotator& rotator : find_rotators(members, states)) {
-    const State& state = states[rotator.index];
-    if (state.setting.cfg.rotate->unpaired) {
+    const auto own = lasting_rotation(states, rotator.index);
+    const auto other = lasting_rotation(states, rotator.partner);
+    if (!own || own->unpaired) {
       continue;
     }
-    if (!is_paired(rotator, states)) {
+    if (!rotator.partner || !other) {
       lone.push_back(rotator);
-    } else if (const State& other = states[*rotator.partner];
-               state.setting.cfg.rotate->block_size !=
-               other.setting.cfg.rotate->block_size) {
+    } else if (own->block_size != other->block_size) {
       return formatted(
           "{} and {} must be rotated alike; give both the same block_size",
-          state.name,
-          other.name);
+          states[rotator.index].name,
+          states[*rotator.partner].name);
     }
   }
   const auto has = [&](Excuse excuse) {

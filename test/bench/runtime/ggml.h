@@ -8,7 +8,6 @@
 
 #include <cmath>
 #include <memory>
-#include <stdexcept>
 
 namespace bench {
 
@@ -18,9 +17,7 @@ class Ggml {
 
   /// `path` is that of libggml-cpu.
   explicit Ggml(const char* path) : library_(dlopen(path, RTLD_NOW)) {
-    if (!library_) {
-      throw std::runtime_error(dlerror());
-    }
+    TORCH_CHECK(library_, dlerror());
   }
 
   /// One decoding step over its own copy of k and v, which is left in `out`.
@@ -87,9 +84,7 @@ class Ggml {
   template <typename Result, typename... Args>
   Result call(const char* name, Args... args) const {
     void* function = dlsym(library_, name);
-    if (!function) {
-      throw std::runtime_error(std::string("ggml lacks ") + name);
-    }
+    TORCH_CHECK(function, "ggml lacks ", name);
     return reinterpret_cast<Result (*)(Args...)>(function)(args...);
   }
 

@@ -16,6 +16,7 @@ const float* entries(const at::Tensor& table) {
                          : nullptr;
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): both outlive a step.
 /// Values that lie apart are first gathered in the output.
 const at::Tensor& readable(const at::Tensor& x, const at::Tensor& out) {
   return has_adjacent_values(x) ? x : out.copy_(x);
@@ -25,6 +26,7 @@ const at::Tensor& readable(const at::Tensor& x, const at::Tensor& out) {
 const at::Tensor& readable_by_row(const at::Tensor& x, const at::Tensor& out) {
   return x.strides().back() == 1 ? x : out.copy_(x);
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 bool has_row_groups(const at::Tensor& out, const Groups& groups) {
   return groups.are_rows() && out.strides().back() == 1;

@@ -117,6 +117,9 @@ struct IntegerRows {
 
   /// Interleaving works within 128 bits, so it deals out channels in fours.
   static HWY_INLINE void sort_channels(Vector (&sums)[2]) {
+    if constexpr (kWidth == 4) {
+      return;
+    }
     // Lane i of either result comes from the first vector if i / 4 is even.
     const Sums lane = hn::Iota(kSums, 0);
     const auto is_high =
@@ -132,11 +135,9 @@ struct IntegerRows {
           hn::TableLookupLanes(sums[1], indices),
           hn::TableLookupLanes(sums[0], indices));
     };
-    if constexpr (kWidth > 4) {
-      const Vector second = gather(kWidth / 2);
-      sums[0] = gather(0);
-      sums[1] = second;
-    }
+    const Vector second = gather(kWidth / 2);
+    sums[0] = gather(0);
+    sums[1] = second;
   }
 };
 

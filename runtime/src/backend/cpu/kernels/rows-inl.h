@@ -254,10 +254,14 @@ class RowCodec {
 
   template <typename Action>
   HWY_INLINE void with_scale_bits(const Action& action) const {
-    const int bytes = describe(grid_.scale_format).bytes;
-    bytes == 1   ? action(uint8_t())
-    : bytes == 2 ? action(uint16_t())
-                 : action(uint32_t());
+    switch (describe(grid_.scale_format).bytes) {
+      case 1:
+        return action.template operator()<uint8_t>();
+      case 2:
+        return action.template operator()<uint16_t>();
+      default:
+        return action.template operator()<uint32_t>();
+    }
   }
 
   HWY_NOINLINE void write(
@@ -267,7 +271,7 @@ class RowCodec {
       const Floats stored = hn::LoadU(kF, scales.stored + i);
       hn::StoreU(scale_code(grid_.scale_format, stored), kI, codes + i);
     }
-    with_scale_bits([&]<typename Bits>(Bits) {
+    with_scale_bits([&]<typename Bits>() {
       place.visit(
           groups,
           [&, to = rows_->scales](int64_t i, int64_t row, int64_t block) {
@@ -296,7 +300,7 @@ class RowCodec {
   HWY_NOINLINE void read(
       int64_t groups, const Place& place, RowScales& scales) const {
     HWY_ALIGN uint8_t stored[sizeof(float) * kMaxRowsAtOnce] = {};
-    with_scale_bits([&]<typename Bits>(Bits) {
+    with_scale_bits([&]<typename Bits>() {
       place.visit(
           groups,
           [&, from = rows_->scales](int64_t i, int64_t row, int64_t block) {

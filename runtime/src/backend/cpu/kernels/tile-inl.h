@@ -56,9 +56,9 @@ class TableRow {
 /// Overlaps the loads of the next rows with the arithmetic of these.
 HWY_INLINE void prefetch_ahead_of(const void* address) {
   constexpr uintptr_t kBytesAhead = 4096;
-  hwy::Prefetch(
-      reinterpret_cast<const char*>(
-          reinterpret_cast<uintptr_t>(address) + kBytesAhead));
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(address) + kBytesAhead;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the tensor.
+  hwy::Prefetch(reinterpret_cast<const char*>(ahead));
 }
 
 /// Calls `action(in, out, row)`, and counts the rows of all planes together.
