@@ -34,11 +34,14 @@ class Ggml {
       void* buffer;
       bool no_alloc;
     };
-    // Each step takes some more for its work.
-    const size_t bytes = k.nbytes() + (size_t{16} << 20);
-    const std::shared_ptr<void> context(
-        call<void*>("ggml_init", Parameters{bytes, nullptr, false}),
-        [this](void* c) { call<void>("ggml_free", c); });
+    const auto make_context = [this](size_t bytes) {
+      return std::shared_ptr<void>(
+          call<void*>("ggml_init", Parameters{bytes, nullptr, false}),
+          [this](void* context) { call<void>("ggml_free", context); });
+    };
+    constexpr size_t kRoom = size_t{16} << 20;
+    const auto context = make_context(k.nbytes() + kRoom);
+    const auto work = make_context(kRoom);
     const auto tensor = [&](Type as, const at::Tensor& x) {
       void* t = call<void*>(
           "ggml_new_tensor_3d",
@@ -71,8 +74,9 @@ class Ggml {
         0.0f);
     void* graph = call<void*>("ggml_new_graph", context.get());
     call<void>("ggml_build_forward_expand", graph, result);
-    return [=, this] {
-      call<int>("ggml_graph_compute_with_ctx", context.get(), graph, threads);
+    return [=, this, holds_tensors = context] {
+      call<void>("ggml_reset", work.get());
+      call<int>("ggml_graph_compute_with_ctx", work.get(), graph, threads);
       std::copy_n(
           call<float*>("ggml_get_data", result),
           out.numel(),

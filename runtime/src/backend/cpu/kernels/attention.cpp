@@ -449,8 +449,8 @@ class Pass {
     if (const std::span<const ExactRow> exact = values_.exact_rows();
         !exact.empty()) {
       for (int64_t g = 0; g < group.size; ++g) {
-        // The product takes tokens in pairs.
-        dots_[g][std::min(std::ssize(exact), kMaxTile - 1)] = 0;
+        // The product takes tokens in fours.
+        std::fill_n(dots_[g] + round_up(std::ssize(exact), 4) - 4, 4, 0.0f);
         for (int64_t i = 0; i < std::ssize(exact); ++i) {
           dots_[g][i] = std::exchange(scores_[g][exact[i].token - first_], 0);
           group.exact_weights[g] += dots_[g][i];

@@ -249,14 +249,15 @@ struct Slice {
   int64_t ahead_stride;
 };
 
-template <typename Rows>
+template <typename Rows, int64_t kSteps = 1>
 HWY_INLINE void ask_ahead(const char*& ahead, int64_t stride) {
-  constexpr int64_t kBytes = 2 * kChannels * sizeof(typename Rows::Element);
+  constexpr int64_t kBytes =
+      kSteps * 2 * kChannels * sizeof(typename Rows::Element);
   HWY_UNROLL(4)
   for (int64_t offset = 0; offset < kBytes; offset += kLine) {
     hwy::Prefetch(ahead + offset);
   }
-  ahead += stride;
+  ahead += kSteps * stride;
 }
 
 template <typename Sum, int64_t kGroup>
@@ -324,10 +325,11 @@ HWY_NOINLINE void mix_slice(
     clear(sums);
     HWY_UNROLL(1)
     for (const auto* weight = first; weight < first + slice.tokens;
-         weight += 2) {
-      ask_ahead<Rows>(ahead, slice.ahead_stride);
+         weight += 4) {
+      ask_ahead<Rows, 2>(ahead, slice.ahead_stride);
       Rows::mix(row, slice.stride, weight, sums);
-      row += 2 * slice.stride;
+      Rows::mix(row + 2 * slice.stride, slice.stride, weight + 2, sums);
+      row += 4 * slice.stride;
     }
     HWY_UNROLL(8)
     for (int64_t i = 0; i < 2 * kGroup; ++i) {

@@ -335,9 +335,10 @@ class Reader {
         to += stride;
       }
     });
-    if (exact_count_ % 2 != 0) {
-      std::fill_n(exact_values_ + exact_count_ * room, room, 0.0f);
-    }
+    std::fill(
+        exact_values_ + exact_count_ * room,
+        exact_values_ + round_up(exact_count_, 4) * room,
+        0.0f);
   }
 
   const Grid& grid_;
