@@ -36,6 +36,9 @@ class RowCodec {
         return pack();
       }
       rows.in.data ? round<Way::kBoth>() : round<Way::kFromGrid>();
+      if (rounds_into_output()) {
+        return;
+      }
       if (rows.bias.data || format_.rotates_back) {
         narrow();
       }
@@ -80,12 +83,20 @@ class RowCodec {
     return count_ * stride_;
   }
 
+  /// Whether rounding is the last step, and can do the storing.
+  bool rounds_into_output() const {
+    return rows_->out.data && format_.dtype == Dtype::kFloat32 &&
+           !rows_->bias.data && !format_.rotates_back &&
+           stride_ == format_.channels &&
+           rows_->out.row_stride == stride_ * bytes_of(Dtype::kFloat32);
+  }
+
   Tile tile(int64_t offset, int64_t rows, int64_t columns, int64_t stride) {
-    float* start = values_ + offset;
+    float* out = rounds_into_output() ? rows_->out.at<float>(first_) : values_;
     return {
         Dtype::kFloat32,
-        start,
-        start,
+        values_ + offset,
+        out + offset,
         rows,
         columns,
         stride,
@@ -361,11 +372,14 @@ class RowCodec {
       codes = packed_;
     }
     const bool is_signed = grid_.lo < 0 && !grid_.format.is_float();
-    Unpacker(format_.packing.bits, is_signed).run(codes, size(), bytes_);
+    if (format_.packing.bits < 8 || size() % kCodeSlack != 0) {
+      Unpacker(format_.packing.bits, is_signed).run(codes, size(), bytes_);
+      codes = bytes_;
+    }
     if (grid_.format.is_float()) {
-      float_points(grid_.format, bytes_, size(), values_);
+      float_points(grid_.format, codes, size(), values_);
     } else {
-      integer_points(is_signed, bytes_, size(), values_);
+      integer_points(is_signed, codes, size(), values_);
     }
   }
 
