@@ -80,6 +80,14 @@ TEST_F(Cache, SaysWhatItCannotStore) {
           "{num_bits: e2m1, type: dynamic, block_sizes: {-1: 16, scale_bits: "
           "e4m3}}"),
       "cannot span tokens");
+  EXPECT_ERROR(
+      {
+        Site site;
+        quantize(site, recipe_for_all("{axis: 4, type: dynamic}"));
+        site.cache().append(k, v);
+      },
+      "axis 4",
+      "[2, 2, 60, 64]");
   EXPECT_ERROR(fill("{block_sizes: {-1: 32}}"), "fits one shape");
   EXPECT_ERROR(fill("{axis: 0}"), "fits one shape");
   EXPECT_ERROR(fill("{bias: {-2: null}}"), "fits one shape");

@@ -328,5 +328,18 @@ TEST_F(FourBits, WrongKeysAreRefused) {
   EXPECT_ERROR(recipe_for_all("{num_bits: (4, 3)}"), "[4, 3]");
 }
 
+TEST_F(FourBits, ARecipeAtTheCacheMayNameAFifthAxis) {
+  torch::nn::Module owner;
+  const TensorQuantizer k(owner, "k_bmm_quantizer", Placement::kCache);
+  const auto warnings = [&](const std::string& cfg) {
+    return warnings_of([&] { quantize(owner, recipe_for_all(cfg)); });
+  };
+  EXPECT_TRUE(contains(warnings("{axis: 4, type: dynamic}"), {"new tokens"}));
+  EXPECT_EQ(warnings("{block_sizes: {4: 8, type: dynamic}}"), "");
+  const Tensor x = torch::randn({1, 2, 2, 3, 16});
+  EXPECT_BITS(
+      k(x), Single("{block_sizes: {-1: 8, type: dynamic}}").quantizer(x));
+}
+
 } // namespace
 } // namespace attnquant::test

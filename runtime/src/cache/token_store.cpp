@@ -49,13 +49,14 @@ Codes shape_of_pages(const Codec* codec, const at::Tensor& x) {
   if (!codec) {
     return {plane(x.size(3), x.scalar_type())};
   }
+  // First, so that an axis out of range is reported with the real sizes.
+  const int64_t blocks =
+      Groups::of_scales(codec->cfg(), x.sizes()).shape.back();
   require_storable(*codec);
   const Scheme& scheme = codec->scheme();
   const Packing packing = packing_of(scheme);
   Codes shape{plane(packing.row_bytes(x.size(3)), at::kByte)};
   if (scheme.has_dynamic_scales) {
-    const int64_t blocks =
-        Groups::of_scales(codec->cfg(), x.sizes()).shape.back();
     shape.scale = plane(blocks, scale_type(scheme.grid));
     shape.zero_point = scheme.zero_point_bits > 0
                            ? plane(packing.zero_point_bytes(blocks), at::kByte)

@@ -3,18 +3,37 @@
 #include "base/error.h"
 #include "scheme/groups.h"
 
+#include <algorithm>
+
 namespace attnquant::detail {
 namespace {
 
+/// That of [batch, head, token, channel], unless `cfg` names further axes.
+int64_t likely_rank(const Config& cfg) {
+  int64_t rank = 4;
+  const auto include = [&](int64_t axis) {
+    rank = std::max(rank, axis < 0 ? -axis : axis + 1);
+  };
+  std::ranges::for_each(cfg.axis, include);
+  if (cfg.bias) {
+    std::ranges::for_each(cfg.bias->axes, include);
+  }
+  if (cfg.blocks) {
+    for (const auto& entry : cfg.blocks->sizes) {
+      include(entry.first);
+    }
+  }
+  return rank;
+}
+
 /// A single token would then pass almost exactly.
 bool has_channel_statistic_across_tokens(const Config& cfg) {
-  constexpr int64_t kRank = 4;
-  if (!spans_tokens(cfg, kRank, 1)) {
-    return false;
-  }
-  const Reach scales = Reach::of_scales(cfg, kRank);
-  return (cfg.bias && cfg.bias->dynamic) || scales.separates_channels ||
-         (cfg.blocks && scales.tokens != 1);
+  const int64_t rank = likely_rank(cfg);
+  const Reach scales = Reach::of_scales(cfg, rank);
+  return (Scheme(cfg).has_dynamic_scales && scales.tokens != 1 &&
+          (cfg.blocks || scales.separates_channels)) ||
+         (cfg.bias && cfg.bias->dynamic &&
+          Reach::of_bias(*cfg.bias, rank, 1).tokens != 1);
 }
 
 } // namespace
