@@ -137,8 +137,7 @@ void KvCache::Impl::check_query(const at::Tensor& q, bool is_causal) const {
       q.size(3) != channels) {
     fail(
         "q is [{}], but needs the batch and the channels of the keys, which "
-        "are "
-        "[{}, {}, {}, {}], and a multiple of their heads",
+        "are [{}, {}, {}, {}], and a multiple of their heads",
         fmt::join(q.sizes(), ", "),
         batch,
         heads,

@@ -169,9 +169,7 @@ at::Tensor Quantizer::process_canonical(
   if (observes()) {
     observe_input(x, head_axes);
   }
-  const bool needs_mask = (cfg.keep_first > 0 || cfg.keep_last > 0) &&
-                          state_.setting.enable &&
-                          state_.mode != Mode::kCalibrating;
+  const bool needs_mask = (cfg.keep_first > 0 || cfg.keep_last > 0) && rounds();
   return apply(
       x,
       head_axes,
@@ -181,7 +179,7 @@ at::Tensor Quantizer::process_canonical(
 
 at::Tensor Quantizer::apply(
     const at::Tensor& x, int64_t head_axes, const at::Tensor& is_real) const {
-  if (!state_.setting.enable || state_.mode == Mode::kCalibrating) {
+  if (!rounds()) {
     return unrounded(x, state_.setting.cfg);
   }
   if (derives_scale()) {
@@ -198,6 +196,10 @@ bool Quantizer::observes() const {
   return state_.mode != Mode::kFrozen && state_.calibrates();
 }
 
+bool Quantizer::rounds() const {
+  return state_.setting.enable && state_.mode != Mode::kCalibrating;
+}
+
 void Quantizer::note_if_stray(const std::source_location& caller) const {
   if (!probe_ && state_.mode != Mode::kCalibrating) {
     StrayWatch::note(*this, caller);
@@ -210,8 +212,7 @@ const std::shared_ptr<const Codec>& Quantizer::storage_codec() const {
 }
 
 bool Quantizer::is_identity() const {
-  return (!state_.setting.enable || state_.mode == Mode::kCalibrating) &&
-         !state_.scheme().leaves_rotated;
+  return !rounds() && !state_.scheme().leaves_rotated;
 }
 
 bool Quantizer::listens() const {

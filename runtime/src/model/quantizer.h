@@ -173,6 +173,7 @@ class Quantizer final : public torch::nn::Module {
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
   bool observes() const;
+  bool rounds() const;
   void note_if_stray(const std::source_location& caller) const;
   void observe_input(const at::Tensor& x, int64_t head_axes);
   /// `counts` broadcasts against `x`, or is undefined.

@@ -24,6 +24,10 @@ at::Tensor tensor_scale_for(const Grid& grid, const at::Tensor& amax) {
   return divide(amax, grid.two_level_divisor()).reshape({});
 }
 
+bool refuses_negatives(const Config& cfg) {
+  return cfg.is_unsigned && !cfg.qscheme;
+}
+
 /// A view that was valid on the input stays valid.
 at::Tensor with_strides_of(const at::Tensor& x, at::Tensor y) {
   return y.strides() == x.strides() || !x.is_non_overlapping_and_dense()
@@ -115,7 +119,7 @@ class Codec::Pass {
   /// All the steps at once, if the back end can.
   RowOutcome run_rows(const RowOperands& operands, Packing packing = {}) const {
     const std::optional<RowWork> work = as_rows(packing);
-    const bool checks_sign = operands.in && cfg_.is_unsigned && !cfg_.qscheme;
+    const bool checks_sign = operands.in && refuses_negatives(cfg_);
     return work && !checks_sign
                ? Backend::of(operands.values()).run_rows(*work, operands)
                : RowOutcome::kDeclined;
@@ -130,7 +134,7 @@ class Codec::Pass {
       output_ = x.to(working_type_);
       value_ = &output_;
     }
-    rotate_if(rotation_groups_.has_value());
+    rotate();
     if (cfg_.bias && cfg_.bias->dynamic && bias_groups_) {
       own_bias_ = dynamic_bias(*value_, *bias_groups_, cfg_.bias->method);
       bias_ = &own_bias_;
@@ -207,7 +211,9 @@ class Codec::Pass {
   /// The steps after rounding.
   at::Tensor finish() {
     shift(+1);
-    rotate_if(scheme_.rotates_back);
+    if (scheme_.rotates_back) {
+      rotate();
+    }
     return type_ == working_type_ ? std::move(output_) : output_.to(type_);
   }
 
@@ -254,8 +260,8 @@ class Codec::Pass {
   }
 
  private:
-  void rotate_if(bool is_wanted) {
-    if (is_wanted && rotation_groups_) {
+  void rotate() {
+    if (rotation_groups_) {
       backend_->hadamard(*value_, *rotation_groups_, output_);
       value_ = &output_;
     }
@@ -491,7 +497,7 @@ at::Tensor hadamard(const at::Tensor& x, const Rotation& rotation) {
 }
 
 void check_sign(const at::Tensor& x, const Config& cfg) {
-  if (cfg.is_unsigned && !cfg.qscheme) {
+  if (refuses_negatives(cfg)) {
     refuse_if(
         x.amin() < 0,
         "an unsigned format got a negative value; for a zero point, use "

@@ -51,7 +51,7 @@ Groups Groups::of_scales(const Config& cfg, at::IntArrayRef sizes) {
     for (const auto& [axis, size] : cfg.blocks->sizes) {
       groups.set_extent(groups.index_of(axis), size);
     }
-  } else if (!cfg.axis.empty() && !Scheme(cfg).has_fixed_range) {
+  } else if (!fixes_range(cfg)) {
     for (const int64_t axis : cfg.axis) {
       groups.set_extent(groups.index_of(axis), 1);
     }

@@ -57,7 +57,7 @@ Scheme::Scheme(const Config& cfg) : grid(grid_of(cfg)) {
   has_dynamic_blocks = cfg.blocks && cfg.blocks->dynamic;
   has_dynamic_scales = cfg.dynamic || has_dynamic_blocks;
   constant_amax = cfg.use_constant_amax ? kE4M3.max : cfg.constant_amax;
-  has_fixed_range = constant_amax || (cfg.qscheme && cfg.qscheme->scale);
+  has_fixed_range = fixes_range(cfg);
   has_derived_scale = code_bits == 32;
 
   using enum Calibrator::Method;

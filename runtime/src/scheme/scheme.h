@@ -41,6 +41,13 @@ struct Scheme {
   bool leaves_rotated;
 };
 
+/// `Scheme::has_fixed_range`, for each call of a quantizer, where compiling a
+/// whole scheme would show.
+inline bool fixes_range(const Config& cfg) {
+  return cfg.use_constant_amax || cfg.constant_amax ||
+         (cfg.qscheme && cfg.qscheme->scale);
+}
+
 /// Fails, saying why, for a value out of range or parts that do not combine.
 void validate(const Config& cfg);
 

@@ -11,8 +11,7 @@ using kernels::Rows;
 using kernels::Strided;
 
 bool has_adjacent_channels(const at::Tensor& t) {
-  return !t.defined() || t.dim() == 0 || t.sizes().back() == 1 ||
-         t.strides().back() == 1;
+  return t.dim() == 0 || t.sizes().back() == 1 || t.strides().back() == 1;
 }
 
 /// The nearest in memory that makes long runs, or else the longest.
