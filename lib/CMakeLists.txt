@@ -14,34 +14,9 @@ add_custom_command(OUTPUT RuntimeHeaders.inc
   DEPENDS ${runtime_headers} Parse/Embed.cmake
   VERBATIM)
 
-include(Analysis.cmake)
-add_library(attnquant-lib STATIC
-  ${ATTNQUANT_ANALYSIS_SOURCES}
-  Driver/Analyze.cpp
-  Driver/Mirror.cpp
-  Driver/MirrorText.cpp
-  Driver/Project.cpp
-  Driver/Relations.cpp
-  Driver/Run.cpp
-  Driver/Workers.cpp
-  Driver/Write.cpp
-  Parse/BuiltinHeaders.cpp
-  Parse/Cache.cpp
-  Parse/Commands.cpp
-  Parse/Invocation.cpp
-  Parse/MirrorLayout.cpp
-  Parse/Parse.cpp
-  Parse/Paths.cpp
-  Parse/Scan.cpp
-  Parse/Sources.cpp
-  Parse/Survey.cpp
-  Parse/Words.cpp
-  Report/Apply.cpp
-  Report/Diff.cpp
-  Report/Fixes.cpp
-  Report/Json.cpp
-  Report/Text.cpp
-  "${CMAKE_CURRENT_BINARY_DIR}/RuntimeHeaders.inc")
+# Objects, because no other file names an annotator, so an archive would leave it out.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(attnquant-lib OBJECT ${sources} "${CMAKE_CURRENT_BINARY_DIR}/RuntimeHeaders.inc")
 target_include_directories(attnquant-lib PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(attnquant-lib SYSTEM PUBLIC ${CLANG_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_options(attnquant-lib PRIVATE ${ATTNQUANT_WARNINGS})

@@ -1,6 +1,8 @@
+#include "Annotate/Annotator.h"
 #include "Driver/Run.h"
 
 #include "llvm/ADT/SmallString.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Path.h"
@@ -58,9 +60,8 @@ Value Report("report", "FILE", "Write the JSON report; - is stdout");
 Switch Explain("explain", "Trace each site from scores to context");
 Switch Strict("strict", "Exit with 1 if attention was left unwrapped");
 
-cl::list<std::string> Ops(
-    "ops", cl::CommaSeparated, cl::value_desc("LIST"), cl::cat(Ours),
-    cl::desc("What to wrap: attention (default), attention-io, linear, conv"));
+cl::list<std::string> Ops("ops", cl::CommaSeparated, cl::value_desc("LIST"),
+                          cl::cat(Ours));
 enum class KvPlace { Product, Cache };
 cl::opt<KvPlace>
     KvAt("kv-at", cl::desc("Where k and v are wrapped"), cl::cat(Ours),
@@ -121,6 +122,10 @@ int main(int Count, const char **Arguments) {
   if (Dashes != End)
     Asked.Flags.emplace(Dashes + 1, End);
 
+  std::string OpsHelp =
+      "What to wrap (default: attention): " +
+      join(make_first_range(attnquant::allAnnotators()), ", ");
+  Ops.setDescription(OpsHelp);
   cl::HideUnrelatedOptions(Ours);
   cl::SetVersionPrinter([](raw_ostream &Out) {
     Out << "attnquant " ATTNQUANT_VERSION " (Clang " LLVM_VERSION_STRING ")\n";

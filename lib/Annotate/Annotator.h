@@ -4,9 +4,9 @@
 #ifndef ATTNQUANT_ANNOTATE_ANNOTATOR_H
 #define ATTNQUANT_ANNOTATE_ANNOTATOR_H
 
-#include "Rewrite/Index.h"
-#include "Rewrite/Placement.h"
-#include "Rewrite/Plan.h"
+#include "Base/PlanOptions.h"
+#include "Place/Placement.h"
+#include "Syntax/Index.h"
 
 namespace attnquant {
 
@@ -27,6 +27,9 @@ struct Subject {
   const Graph &G;
   /// Null for a free function.
   const Class *Root;
+  /// The member of that name that an earlier run gave a class or its bases.
+  llvm::function_ref<std::optional<Member>(const Class &, llvm::StringRef Name)>
+      AddedMember;
 
   Matches Attention = {};
   std::vector<Proposal> Sites = {};
@@ -43,11 +46,29 @@ struct Annotator {
   /// As --ops takes it.
   llvm::StringRef Name;
   /// One that must run before it, or empty.
-  llvm::StringRef Needs;
+  llvm::StringRef Needs = {};
   /// Code without these operations is not even parsed.
   OpSet Concerns;
+  /// How the names of its members end, so that --revert knows them.
+  std::vector<llvm::StringRef> Members;
   void (*Annotate)(Subject &);
 };
+
+/// An annotator's file defines one of these, and no other file names it.
+struct Registration {
+  explicit Registration(Annotator New);
+};
+
+/// By name.
+const std::map<llvm::StringRef, Annotator> &allAnnotators();
+
+/// Those named, each after the one that it needs.
+std::vector<const Annotator *>
+chooseAnnotators(llvm::ArrayRef<std::string> Names);
+OpSet wantedOps(llvm::ArrayRef<std::string> Names);
+
+/// Whether some annotator could have given a member this name.
+bool isGeneratedName(llvm::StringRef Name);
 
 /// A wrap around an expression in a method or its lambdas. None if the frame
 /// has no members, or the expression is no exact piece of text.

@@ -1,8 +1,8 @@
 // --ops attention: wraps q, k and v.
 
+#include "Annotate/Annotator.h"
 #include "Annotate/KvCache.h"
-#include "Annotate/Registry.h"
-#include "Rewrite/Describe.h"
+#include "Place/Describe.h"
 
 namespace attnquant {
 
@@ -36,7 +36,7 @@ static Proposal propose(const Match &M, const Placer &Places) {
   return P;
 }
 
-void annotateAttention(Subject &S) {
+static void annotateAttention(Subject &S) {
   S.Attention = matchAttention(S.G);
   assumeIfAsked(S);
 
@@ -54,5 +54,11 @@ void annotateAttention(Subject &S) {
       S.Sites.push_back(propose(M, Places));
   placeKeysAndValues(S, Places);
 }
+
+static const Registration Attention(
+    {.Name = "attention",
+     .Concerns = opSet({Op::Product, Op::Attention}),
+     .Members = {"q_bmm_quantizer", "k_bmm_quantizer", "v_bmm_quantizer"},
+     .Annotate = annotateAttention});
 
 } // namespace attnquant

@@ -1,14 +1,21 @@
 // --ops attention-io: adds the scores, the weights and the context to each site
 // of --ops attention.
 
-#include "Annotate/Registry.h"
-#include "Known.h"
+#include "Annotate/Annotator.h"
+#include "Base/Known.h"
 #include "Match/Equation.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 namespace attnquant {
+
+namespace finding {
+constexpr FindingKind HiddenValue{
+    "hidden-value", Severity::Warning,
+    "write the attention as two products in a method of the module"};
+} // namespace finding
+
 namespace {
 
 class IoWraps {
@@ -116,12 +123,10 @@ void IoWraps::extend(Proposal &P) {
   }
   if (!Hidden.empty())
     P.Findings.push_back(
-        {FindingKind::HiddenValue, Score.place(),
+        {finding::HiddenValue, Score.place(),
          fmt::format("there is no expression in the module to wrap for the {}",
                      fmt::join(Hidden, " and the "))});
 }
-
-} // namespace
 
 void annotateAttentionIo(Subject &S) {
   IoWraps Io(S);
@@ -129,5 +134,14 @@ void annotateAttentionIo(Subject &S) {
     if (P.Attention && !P.Operands.empty())
       Io.extend(P);
 }
+
+const Registration AttentionIo(
+    {.Name = "attention-io",
+     .Needs = "attention",
+     .Concerns = opSet({Op::Product, Op::Attention}),
+     .Members = {"scores_quantizer", "p_bmm_quantizer", "context_quantizer"},
+     .Annotate = annotateAttentionIo});
+
+} // namespace
 
 } // namespace attnquant

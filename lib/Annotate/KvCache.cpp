@@ -1,15 +1,29 @@
 #include "Annotate/KvCache.h"
 
 #include "Match/Cache.h"
-#include "Rewrite/Helper.h"
-#include "Rewrite/Spelling.h"
+#include "Place/Helper.h"
 
 #include "llvm/ADT/DenseSet.h"
 
 #include <fmt/format.h>
 
 namespace attnquant {
+
+namespace finding {
+constexpr FindingKind KvCache{
+    "kv-cache", Severity::Remark,
+    "to round each token once, revert and run with --kv-at=cache"};
+constexpr FindingKind KvAtProduct{
+    "kv-at-product", Severity::Remark,
+    "to quantize at the cache, revert and wrap the new tokens by hand"};
+constexpr FindingKind KvAtChanged{
+    "kv-at-changed", Severity::Error,
+    "run with --revert first, or keep the earlier --kv-at"};
+} // namespace finding
+
 namespace {
+
+constexpr llvm::StringLiteral AtCache = "attnquant::Placement::kCache";
 
 /// Why an operand stays at the product.
 struct Doubt {
@@ -206,17 +220,11 @@ std::variant<Wraps, Doubt> CachePlacer::place(const Use &U, Role R,
 
 std::optional<Member> addedMember(const Subject &S, const Wrap &W) {
   const Class *Here = S.All.classOf(*W.In->Code);
-  if (!Here || !W.IsPresent)
-    return std::nullopt;
-  for (const Class *C : S.All.withBases(*Here))
-    for (const Member &M : findAddedMembers(S.All, *C))
-      if (M.Name == W.Name)
-        return M;
-  return std::nullopt;
+  return Here && W.IsPresent ? S.AddedMember(*Here, W.Name) : std::nullopt;
 }
 
 Finding changed(const Wrap &W, const char *Was) {
-  return {FindingKind::KvAtChanged, W.In->place(*W.Call),
+  return {finding::KvAtChanged, W.In->place(*W.Call),
           fmt::format("this code was rewritten with --kv-at={}", Was)};
 }
 
@@ -244,19 +252,22 @@ void placeSite(const Subject &S, const CachePlacer &Places, Proposal &P) {
       continue;
     }
     Operands.push_back(Product);
-    if (S.Options.KvAtCache ? Added && !WasAtCache && AtWrite : WasAtCache)
+    bool WouldLeaveCache = !S.Options.KvAtCache && WasAtCache;
+    bool WouldLeaveProduct =
+        S.Options.KvAtCache && AtWrite && Added && !WasAtCache;
+    if (WouldLeaveCache || WouldLeaveProduct)
       P.Findings.push_back(changed(Product, WasAtCache ? "cache" : "product"));
     if (Product.IsPresent || Remark)
       continue;
     if (S.Options.KvAtCache) {
       const Doubt &Problem = std::get<Doubt>(Placed);
-      Remark = {FindingKind::KvAtProduct, U.Product->place(),
+      Remark = {finding::KvAtProduct, U.Product->place(),
                 fmt::format("{} is wrapped at the product: {}", roleName(R),
                             Problem.Why)};
       addNote(*Remark, Problem.At, "the walk upstream ends here");
     } else if (AtWrite) {
       Remark = {
-          FindingKind::KvCache, U.Product->place(),
+          finding::KvCache, U.Product->place(),
           fmt::format("{} comes from a cache, so its whole history is rounded "
                       "again at every step",
                       roleName(R))};

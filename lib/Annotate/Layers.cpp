@@ -1,7 +1,7 @@
 // --ops linear and --ops conv: gives each layer, and each functional call, a
 // LayerQuantizers in the module that calls it.
 
-#include "Annotate/Registry.h"
+#include "Annotate/Annotator.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -12,6 +12,16 @@
 using llvm::StringRef;
 
 namespace attnquant {
+
+namespace finding {
+constexpr FindingKind LayerInSequential{
+    "layer-in-sequential", Severity::Warning,
+    "make the layer a member, and call it from the module"};
+constexpr FindingKind LayerNotMember{
+    "layer-not-member", Severity::Warning,
+    "call the layer as a member of a module, or give each layer a "
+    "LayerQuantizers by hand"};
+} // namespace finding
 
 static bool isOwnMember(const Node &N) {
   return N.Kind == Node::Field && N.Children[0].Kind == Node::This;
@@ -190,7 +200,7 @@ static void annotateLayers(Subject &S, Op Kind) {
 
     if (Contained) {
       P.Report.Reason = {
-          FindingKind::LayerInSequential,
+          finding::LayerInSequential,
           V.place(),
           fmt::format("the {} in this {} is not quantized: LibTorch calls it",
                       Name, V.Syntax->Name),
@@ -202,7 +212,7 @@ static void annotateLayers(Subject &S, Op Kind) {
       P.Operands = std::move(*Operands);
     } else {
       P.Report.Reason = {
-          FindingKind::LayerNotMember, V.place(),
+          finding::LayerNotMember, V.place(),
           fmt::format("this {} is not quantized: its {} is not written here as "
                       "one member of the calling class",
                       Name, V.Syntax->Layer ? "layer" : "weight")};
@@ -211,7 +221,16 @@ static void annotateLayers(Subject &S, Op Kind) {
   }
 }
 
-void annotateLinear(Subject &S) { annotateLayers(S, Op::Linear); }
-void annotateConvolution(Subject &S) { annotateLayers(S, Op::Convolution); }
+static const Registration
+    Linear({.Name = "linear",
+            .Concerns = opSet({Op::Linear}),
+            .Members = {"_quantizers"},
+            .Annotate = [](Subject &S) { annotateLayers(S, Op::Linear); }});
+static const Registration Convolution({.Name = "conv",
+                                       .Concerns = opSet({Op::Convolution}),
+                                       .Members = {"_quantizers"},
+                                       .Annotate = [](Subject &S) {
+                                         annotateLayers(S, Op::Convolution);
+                                       }});
 
 } // namespace attnquant

@@ -1,9 +1,10 @@
 #include "Driver/Analyze.h"
 
-#include "Known.h"
+#include "Base/Known.h"
+#include "Base/Paths.h"
 #include "Parse/MirrorLayout.h"
 #include "Parse/Parse.h"
-#include "Parse/Paths.h"
+#include "Plan/Plan.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

@@ -1,9 +1,9 @@
 #include "Driver/Mirror.h"
 
+#include "Base/Paths.h"
 #include "Driver/MirrorText.h"
 #include "Driver/Write.h"
 #include "Parse/MirrorLayout.h"
-#include "Parse/Paths.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

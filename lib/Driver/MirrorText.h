@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_DRIVER_MIRRORTEXT_H
 #define ATTNQUANT_DRIVER_MIRRORTEXT_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -1,7 +1,7 @@
 #include "Driver/Project.h"
 
+#include "Base/Paths.h"
 #include "Parse/MirrorLayout.h"
-#include "Parse/Paths.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

@@ -3,8 +3,8 @@
 #ifndef ATTNQUANT_DRIVER_PROJECT_H
 #define ATTNQUANT_DRIVER_PROJECT_H
 
+#include "Base/PlanOptions.h"
 #include "Driver/Options.h"
-#include "Rewrite/Plan.h"
 
 #include "llvm/Support/GlobPattern.h"
 #include "llvm/Support/Regex.h"

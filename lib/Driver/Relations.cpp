@@ -1,6 +1,6 @@
 #include "Driver/Relations.h"
 
-#include "Known.h"
+#include "Base/Known.h"
 
 #include "llvm/Support/Path.h"
 

@@ -4,10 +4,10 @@
 #ifndef ATTNQUANT_DRIVER_RELATIONS_H
 #define ATTNQUANT_DRIVER_RELATIONS_H
 
+#include "Base/Types.h"
 #include "Driver/Workers.h"
 #include "Parse/Scan.h"
 #include "Parse/Words.h"
-#include "Types.h"
 
 #include "llvm/ADT/MapVector.h"
 

@@ -1,12 +1,12 @@
 #include "Driver/Run.h"
 
-#include "Annotate/Registry.h"
+#include "Annotate/Annotator.h"
+#include "Base/Known.h"
+#include "Base/Paths.h"
 #include "Driver/Analyze.h"
 #include "Driver/Mirror.h"
 #include "Driver/Write.h"
-#include "Known.h"
 #include "Parse/MirrorLayout.h"
-#include "Parse/Paths.h"
 #include "Report/Apply.h"
 #include "Report/Diff.h"
 #include "Report/Fixes.h"
@@ -44,7 +44,7 @@ Error checkCombination(const Options &Asked) {
                    "write to stdout");
   if (!Mirrors && (!Asked.Stamp.empty() || !Asked.CMakeTargets.empty()))
     return failure("--stamp needs --output-dir");
-  auto Known = map_range(allAnnotators(), std::mem_fn(&Annotator::Name));
+  auto Known = make_first_range(allAnnotators());
   for (const std::string &Name : Asked.Ops)
     if (!is_contained(Known, Name))
       return failure("--ops '" + Name + "' is none of " + join(Known, ", "));
@@ -148,7 +148,7 @@ ExitStatus conclude(const Session &Run, const Analysis &Found) {
 
   bool Refused =
       Asked.Strict && any_of(Result.Findings, [](const Finding &Each) {
-        return describe(Each.Kind).Level == Severity::Warning;
+        return Each.Kind.Level == Severity::Warning;
       });
   Error Problem = deliver(Run, Found);
   bool Delivered = !Problem;
@@ -206,7 +206,7 @@ Expected<ExitStatus> tryRun(const Options &Asked) {
   if (!Found)
     return Found.takeError();
   Found->Failed |= any_of(Found->Result.Findings, [](const Finding &Each) {
-    return describe(Each.Kind).Level == Severity::Error;
+    return Each.Kind.Level == Severity::Error;
   });
   return conclude(Run, *Found);
 }

@@ -1,7 +1,7 @@
 #include "Driver/Write.h"
 
+#include "Base/Paths.h"
 #include "Parse/Commands.h"
-#include "Parse/Paths.h"
 #include "Report/Apply.h"
 
 #include "llvm/ADT/ScopeExit.h"

@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_DRIVER_WRITE_H
 #define ATTNQUANT_DRIVER_WRITE_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/Support/Error.h"
 

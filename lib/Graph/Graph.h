@@ -4,7 +4,7 @@
 #ifndef ATTNQUANT_GRAPH_GRAPH_H
 #define ATTNQUANT_GRAPH_GRAPH_H
 
-#include "Graph/TorchOps.h"
+#include "Ops/TorchOps.h"
 #include "Syntax/Program.h"
 
 #include "llvm/ADT/DenseMap.h"

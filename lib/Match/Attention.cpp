@@ -1,6 +1,6 @@
 #include "Match/Attention.h"
 
-#include "Known.h"
+#include "Base/Known.h"
 #include "Match/Equation.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -8,6 +8,19 @@
 #include <fmt/format.h>
 
 namespace attnquant {
+
+namespace finding {
+constexpr FindingKind UnknownStep{
+    "unknown-step", Severity::Warning,
+    "if this is attention, wrap q, k and v by hand"};
+constexpr FindingKind NearMiss{
+    "near-miss", Severity::Remark,
+    "if this is attention, name its class with --assume-attention or wrap the "
+    "operands by hand; `// attnquant: off` hides this remark"};
+constexpr FindingKind ProductCount{
+    "product-count", Severity::Warning,
+    "move the other products to another class, or wrap the operands by hand"};
+} // namespace finding
 
 /// Loops and methods are run more than once; this is what stays the same.
 using Occurrence = std::pair<const Node *, unsigned>;
@@ -53,12 +66,11 @@ static Match assignRoles(const Flow &F) {
   std::optional<Equation> Score = Equation::of(*F.Score);
   std::optional<Equation> Context = Equation::of(*F.Context);
   if (!Score || !Context) {
-    M.Problem = {FindingKind::UnknownLayout,
-                 (Score ? F.Context : F.Score)->place(),
+    M.Problem = {finding::UnknownLayout, (Score ? F.Context : F.Score)->place(),
                  "attention is not quantized: this product does not have two "
                  "operands with constant axes"};
   } else if (!F.KeySide || mayHaveVectorQuery(F)) {
-    M.Problem = {FindingKind::UnknownLayout, F.Score->place(),
+    M.Problem = {finding::UnknownLayout, F.Score->place(),
                  "attention is not quantized: the axes of its scores could not "
                  "be followed, so q cannot be told from k"};
   } else {
@@ -130,7 +142,7 @@ static bool isTermOf(const Flow &Extra, const Flow &Main) {
 }
 
 static Finding nearMiss(const Flow &F, std::string Why) {
-  Finding Miss{FindingKind::NearMiss, F.Context->place(),
+  Finding Miss{finding::NearMiss, F.Context->place(),
                "this resembles attention, but " + std::move(Why)};
   if (F.Score)
     Miss.Notes.push_back({F.Score->place(), "the first product is here"});
@@ -141,8 +153,7 @@ static Finding obstruction(const Flow &F) {
   const Node &Call = *F.Obstacle->Syntax;
   bool IsUndefined = F.Obstacle->Kind == Op::External && Call.Callee;
   std::string Name = Call.Name.empty() ? "this call" : "'" + Call.Name + "'";
-  return {IsUndefined ? FindingKind::MissingDefinition
-                      : FindingKind::UnknownStep,
+  return {IsUndefined ? finding::MissingDefinition : finding::UnknownStep,
           F.Obstacle->place(),
           fmt::format("two products that may be attention are not quantized: "
                       "the scores pass through {}, {}",
@@ -201,7 +212,7 @@ Matches matchAttention(const Graph &G) {
       Result.Found.push_back(
           {F,
            {},
-           Finding{FindingKind::UnknownStep, F.Context->place(),
+           Finding{finding::UnknownStep, F.Context->place(),
                    "attention is not quantized: this product multiplies "
                    "weights by other weights, not by values"}});
     else if (F.Score && F.Softmax && !F.Obstacle &&
@@ -265,7 +276,7 @@ assumeAttention(const Graph &G, llvm::function_ref<bool(const Value &)> IsOwn,
       Products[occurrence(&V)] = &V;
   if (Products.size() != 2) {
     Finding Refusal{
-        FindingKind::ProductCount, Class,
+        finding::ProductCount, Class,
         fmt::format("--assume-attention needs exactly 2 products or "
                     "1 SDPA call, but this class has {} product{} "
                     "and 0 SDPA calls",

@@ -1,9 +1,9 @@
 #include "Parse/Cache.h"
 
-#include "Known.h"
+#include "Base/Known.h"
+#include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
 #include "Parse/Invocation.h"
-#include "Parse/Paths.h"
 
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendAction.h"

@@ -1,8 +1,8 @@
 #include "Parse/Commands.h"
 
+#include "Base/Paths.h"
 #include "Parse/Invocation.h"
 #include "Parse/MirrorLayout.h"
-#include "Parse/Paths.h"
 
 #include "clang/Driver/Types.h"
 #include "clang/Tooling/JSONCompilationDatabase.h"

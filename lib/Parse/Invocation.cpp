@@ -1,7 +1,7 @@
 #include "Parse/Invocation.h"
 
+#include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
-#include "Parse/Paths.h"
 #include "Parse/Sources.h"
 
 #include "clang/Basic/Version.h"

@@ -1,6 +1,6 @@
 #include "Parse/MirrorLayout.h"
 
-#include "Parse/Paths.h"
+#include "Base/Paths.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 

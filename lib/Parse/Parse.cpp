@@ -1,8 +1,8 @@
 #include "Parse/Parse.h"
 
+#include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
 #include "Parse/Invocation.h"
-#include "Parse/Paths.h"
 #include "Syntax/Extract.h"
 
 #include "clang/AST/ASTConsumer.h"

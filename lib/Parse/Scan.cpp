@@ -1,7 +1,7 @@
 #include "Parse/Scan.h"
 
+#include "Base/Paths.h"
 #include "Parse/Invocation.h"
-#include "Parse/Paths.h"
 #include "Parse/Words.h"
 
 #include "clang/Basic/Version.h"

@@ -1,7 +1,7 @@
 #include "Parse/Sources.h"
 
+#include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
-#include "Parse/Paths.h"
 
 #include "clang/Basic/TokenKinds.h"
 #include "llvm/Support/Path.h"

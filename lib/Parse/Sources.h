@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_PARSE_SOURCES_H
 #define ATTNQUANT_PARSE_SOURCES_H
 
-#include "Graph/TorchOps.h"
+#include "Ops/TorchOps.h"
 
 #include "clang/Tooling/DependencyScanning/DependencyScanningFilesystem.h"
 

@@ -1,6 +1,6 @@
 #include "Parse/Survey.h"
 
-#include "Parse/Paths.h"
+#include "Base/Paths.h"
 
 #include "llvm/Support/Path.h"
 

@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_REPORT_APPLY_H
 #define ATTNQUANT_REPORT_APPLY_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"

@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_REPORT_FIXES_H
 #define ATTNQUANT_REPORT_FIXES_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 namespace attnquant::driver {
 

@@ -1,6 +1,6 @@
 #include "Report/Json.h"
 
-#include "Parse/Paths.h"
+#include "Base/Paths.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -52,7 +52,7 @@ private:
   }
 
   void finding(const Finding &Found) {
-    const FindingInfo &Info = describe(Found.Kind);
+    const FindingKind &Info = Found.Kind;
     text("id", Info.Id);
     text("severity", nameOf(Info.Level));
     text("message", Found.Message);

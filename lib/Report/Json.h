@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_REPORT_JSON_H
 #define ATTNQUANT_REPORT_JSON_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/ADT/StringRef.h"
 

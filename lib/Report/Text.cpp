@@ -1,6 +1,6 @@
 #include "Report/Text.h"
 
-#include "Parse/Paths.h"
+#include "Base/Paths.h"
 
 #include "llvm/Support/WithColor.h"
 
@@ -42,7 +42,7 @@ void TextReport::line(const Place &Where, StringRef Level, StringRef Message) {
 }
 
 void TextReport::finding(const Finding &Found) {
-  const FindingInfo &Info = describe(Found.Kind);
+  const FindingKind &Info = Found.Kind;
   line(Found.Where, nameOf(Info.Level),
        fmt::format("{} [{}]", Found.Message, Info.Id));
   for (const Note &Detail : Found.Notes)

@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_REPORT_TEXT_H
 #define ATTNQUANT_REPORT_TEXT_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/Support/raw_ostream.h"
 

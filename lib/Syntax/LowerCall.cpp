@@ -1,6 +1,6 @@
 #include "Syntax/Lowering.h"
 
-#include "Graph/TorchOps.h"
+#include "Ops/TorchOps.h"
 
 #include "clang/AST/ASTContext.h"
 #include "llvm/ADT/StringSwitch.h"

@@ -14,6 +14,10 @@ static Token::Kinds classify(const clang::Token &Raw) {
   return Raw.is(clang::tok::string_literal) ? Token::String : Token::Other;
 }
 
+bool endsStatement(const Token &T) {
+  return llvm::is_contained({";", "{", "}"}, T.Text);
+}
+
 std::vector<Token> tokenize(llvm::StringRef Text) {
   clang::LangOptions Language;
   std::vector<std::string> Includes;

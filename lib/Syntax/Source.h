@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_SYNTAX_SOURCE_H
 #define ATTNQUANT_SYNTAX_SOURCE_H
 
-#include "Types.h"
+#include "Base/Types.h"
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
@@ -34,6 +34,9 @@ struct Token {
   /// Only white space precedes it on its line.
   bool StartsLine;
 };
+
+/// Whether a statement can be put after T without changing another.
+bool endsStatement(const Token &T);
 
 /// Lexes without a preprocessor, so inactive code is included. The text must
 /// be followed by a NUL.

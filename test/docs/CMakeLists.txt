@@ -6,7 +6,7 @@ foreach(name IN ITEMS torch_flags torch_pch torch_library_dir)
   get_directory_property(${name} DIRECTORY ../lit DEFINITION ${name})
 endforeach()
 
-set(tool_objects $<TARGET_OBJECTS:attnquant> $<TARGET_FILE:attnquant-lib>
+set(tool_objects $<TARGET_OBJECTS:attnquant> $<TARGET_OBJECTS:attnquant-lib>
   $<TARGET_FILE:clang-cpp> $<TARGET_FILE:LLVM> $<TARGET_FILE:fmt::fmt>)
 file(GENERATE OUTPUT settings.json CONTENT "{
   \"clang\": \"${ATTNQUANT_CLANG}\",

@@ -5,26 +5,18 @@ import shlex
 from pathlib import Path
 
 from pages import blocks, runs
-from scratch import BUILD, CHECKOUT
+from scratch import BUILD
 from user import SETTINGS, TORCH_FLAGS, UserTest, link_flags
-
-ROW = '{"softmax", "", opSet({Op::Softmax}), annotateSoftmax},'
 
 
 class Annotator(UserTest):
-    def with_insertion(self, name, after, insertion):
-        text = (CHECKOUT / name).read_text()
-        self.assertEqual(text.count(after), 1, name)
-        return f'#line 1 "{name}"\n' + text.replace(after, after + insertion)
-
     def build_tool(self, code):
         database = json.loads((BUILD / "compile_commands.json").read_text())
-        (entry,) = (each for each in database if each["file"].endswith("Annotate/Registry.cpp"))
+        (entry,) = (each for each in database if each["file"].endswith("Annotate/Layers.cpp"))
         compiler, *flags = shlex.split(entry["command"])
         source, compiled, tool = self.write("added.cpp", code), self.root / "added.o", "./added"
         flags = flags[: flags.index("-o")]
         self.call(compiler, *flags, "-c", source, "-o", compiled, cwd=entry["directory"])
-        # Its definitions come first, so the linker leaves those in the archive alone.
         objects = SETTINGS["tool_objects"].split(";")
         folders = {Path(name).parent for name in objects}
         self.call(compiler, compiled, *objects, *link_flags(*folders), "-pthread", "-o", tool)
@@ -35,8 +27,6 @@ class Annotator(UserTest):
         tool = self.build_tool(
             '#include "Annotate/Annotator.h"\nnamespace attnquant {\n'
             f'#line {sample.line} "{sample.page}"\n{sample.text}}}\n'
-            + self.with_insertion("lib/Annotate/Registry.cpp", "Registry[] = {", ROW)
-            + self.with_insertion("lib/Rewrite/Spelling.cpp", "|scores", "|softmax")
         )
         original = self.read("src/attention.cpp")
         files = ["src/attention.cpp", "--", *TORCH_FLAGS]

@@ -1,4 +1,7 @@
 find_package(GTest REQUIRED)
+find_package(Clang REQUIRED CONFIG)
+find_package(fmt REQUIRED CONFIG)
+find_package(Threads REQUIRED)
 
 # lib/ and the tool under the sanitizers. lit and the integration tests run both tools.
 attnquant_rebuild(attnquant-asan-lib attnquant-lib
@@ -21,3 +24,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 attnquant_test_program(attnquant-unit-tests ${sources})
 target_link_libraries(attnquant-unit-tests PRIVATE attnquant-asan-lib GTest::gtest_main)
 add_test(NAME tool-unit COMMAND attnquant-unit-tests)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME tool-include-order
+  COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/test/include_order.py"
+          "${PROJECT_SOURCE_DIR}/lib"
+          Base Ops Syntax Graph Match Place Annotate Edit Plan,Parse,Report Driver)

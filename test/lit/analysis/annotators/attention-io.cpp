@@ -38,4 +38,4 @@ struct Stacked : Module {
 // RUN: %attnquant --root=. --ops=attention-io -i attention-io.cpp -- %flags
 // RUN: grep -v TensorQuantizer attention-io.cpp | diff - at-once.txt
 // RUN: not %attnquant --ops=pooling attention-io.cpp 2>&1 | FileCheck %s --check-prefix=UNKNOWN
-// UNKNOWN: --ops 'pooling' is none of attention, attention-io, linear, conv
+// UNKNOWN: --ops 'pooling' is none of attention, attention-io, conv, linear

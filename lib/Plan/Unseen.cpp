@@ -1,0 +1,180 @@
+#include "Plan/Unseen.h"
+
+#include <fmt/format.h>
+
+using llvm::ArrayRef;
+
+namespace attnquant {
+
+namespace finding {
+constexpr FindingKind StockModule{
+    "stock-module", Severity::Warning,
+    "write the layer's attention with scaled_dot_product_attention in a module "
+    "of your own"};
+constexpr FindingKind InactiveCode{
+    "inactive-code", Severity::Warning,
+    "run attnquant again with the flags that select this code"};
+} // namespace finding
+
+static bool isStock(const Node &N) {
+  return (N.Kind == Node::Library || N.Kind == Node::Unknown) &&
+         lookupOp(N.Name).Kind == Op::StockAttention;
+}
+
+static void addStockLayers(const Index &All, const Exclusions &Excluded,
+                           FoundSites &Found) {
+  std::vector<std::pair<const Function *, const Node *>> Uses;
+  std::set<const Class *> Callers;
+  for (const Function *F : All.functions())
+    F->forEachNode([&](const Node &N) {
+      if (isStock(N))
+        Uses.emplace_back(F, &N);
+      if (isStock(N) && N.Kind == Node::Library)
+        Callers.insert(All.classOf(*F));
+    });
+
+  std::set<std::pair<std::string, unsigned>> Lines;
+  for (auto [F, N] : Uses) {
+    const Class *Owner = All.classOf(*F);
+    Place Where = F->File->place(N->Offset);
+    // A layer that only an nn::Sequential calls is reported where it is made.
+    if ((N->Kind != Node::Library && Callers.contains(Owner)) ||
+        !Lines.emplace(Where.File, Where.Line).second)
+      continue;
+    FoundSite &New = Found.Sites.emplace_back();
+    New.Report.Owner = Owner ? Owner->QualifiedName : "";
+    New.Report.Function = F->Decl.Name;
+    New.Report.Form = "stock";
+    New.Report.Score = New.Report.Context = Where;
+    New.skip(Excluded.check(Owner, *F->File, N->Offset)
+                 .value_or(Finding{finding::StockModule, Where,
+                                   fmt::format("the attention of {} is not "
+                                               "quantized: its products are "
+                                               "inside LibTorch's binary",
+                                               N->Name)}));
+  }
+}
+
+/// The tokens between the parentheses that follow Callee.
+static ArrayRef<Token> argumentsOf(const Token &Callee,
+                                   ArrayRef<Token> Tokens) {
+  int Depth = 0;
+  return Tokens.drop_front(&Callee - Tokens.begin() + 1)
+      .take_while([&](const Token &T) {
+        return (Depth += (T.Text == "(") - (T.Text == ")")) > 0;
+      });
+}
+
+/// Whether a call looks like a kernel, by its name or by taking the variables
+/// that a site in the same function takes.
+static bool resemblesKernel(const Token &Callee, ArrayRef<Token> Arguments,
+                            ArrayRef<const Site *> Near) {
+  auto Count = [&](llvm::StringRef Text) {
+    return llvm::count_if(Arguments,
+                          [&](const Token &T) { return T.Text == Text; });
+  };
+  auto IsTaken = [&](const Operand &O) {
+    std::vector<Token> Words = tokenize(O.Text);
+    return !Words.empty() && Count(Words.front().Text) > 0;
+  };
+  bool IsMacro = Callee.Text == Callee.Text.upper();
+  const Token &Before = (&Callee)[-1];
+  bool IsDeclared = Before.Kind == Token::Identifier && !Callee.StartsLine &&
+                    !llvm::is_contained({"return", "else"}, Before.Text);
+  return Count(",") >= 2 && !IsMacro && !IsDeclared &&
+         (isNamedLikeAttention(Callee.Text) ||
+          llvm::any_of(Near, [&](const Site *S) {
+            return S->Operands.size() >= Roles.size() &&
+                   llvm::all_of(ArrayRef(S->Operands).take_front(Roles.size()),
+                                IsTaken);
+          }));
+}
+
+/// The first call in a piece of text that suggests attention.
+static const Token *findAttentionCall(ArrayRef<Token> Tokens, bool IsInFunction,
+                                      ArrayRef<const Site *> Near) {
+  // An earlier run, with other flags, has been here.
+  if (llvm::any_of(Tokens, [](const Token &T) {
+        return T.Text.ends_with("_bmm_quantizer");
+      }))
+    return nullptr;
+  const Token *Product = nullptr;
+  bool HasSoftmax = false;
+  for (const Token &T : Tokens) {
+    if (T.Kind != Token::Identifier)
+      continue;
+    HasSoftmax |= T.Text.contains_insensitive("softmax");
+    ArrayRef<Token> Arguments = argumentsOf(T, Tokens);
+    Op Kind = Arguments.empty() ? Op::Undefined : lookupOp(T.Text).Kind;
+    if (Kind == Op::Attention || (Kind == Op::Opaque && IsInFunction &&
+                                  resemblesKernel(T, Arguments, Near)))
+      return &T;
+    if (Kind == Op::Product && !Product)
+      Product = &T;
+  }
+  return HasSoftmax || !Near.empty() ? Product : nullptr;
+}
+
+static void addInactive(const Index &All, const Exclusions &Excluded,
+                        FoundSites &Found) {
+  for (const auto &[Path, Regions] : All.Code.Inactive) {
+    const SourceFile &File = *All.Code.Files.at(Path);
+    auto SitesIn = [&](Range R) {
+      auto IsInside = [&](const Place &P) {
+        return File.place(R.Begin) <= P && P < File.place(R.End);
+      };
+      std::vector<const Site *> Sites;
+      for (const FoundSite &S : Found.Sites)
+        if (IsInside(S.Report.Score) || IsInside(S.Report.Context) ||
+            (!S.Runs.empty() &&
+             IsInside(S.Runs[0][0].In->place(*S.Runs[0][0].Call))))
+          Sites.push_back(&S.Report);
+      return Sites;
+    };
+    for (Range Region : Regions) {
+      // Another translation unit may have compiled it.
+      bool WasSeen = !SitesIn(Region).empty();
+      const Function *Around = nullptr;
+      for (const Function *F : All.functions()) {
+        if (F->File.get() != &File)
+          continue;
+        WasSeen |= Region.contains(F->Bytes.Begin);
+        if (F->Bytes.contains(Region.Begin))
+          Around = F;
+      }
+      const Token *Call =
+          findAttentionCall(File.tokens(Region), Around != nullptr,
+                            SitesIn(Around ? Around->Bytes : Range()));
+      if (Call && !WasSeen &&
+          !Excluded.check(Around ? All.classOf(*Around) : nullptr, File,
+                          Call->Bytes.Begin))
+        Found.Findings.push_back(
+            {finding::InactiveCode, File.place(Call->Bytes.Begin),
+             fmt::format("'{}' may be attention, and is not quantized: the "
+                         "preprocessor skips it with these flags",
+                         Call->Text.str())});
+    }
+  }
+}
+
+static void addTruncated(const Index &All, const Exclusions &Excluded,
+                         FoundSites &Found) {
+  for (const Function *F : All.functions())
+    if (F->IsTruncated && mayHoldAttention(F->File->text(F->Bytes)) &&
+        !Excluded.check(All.classOf(*F), *F->File, F->Bytes.Begin))
+      Found.Findings.push_back(
+          {finding::TooComplex, F->File->place(F->Bytes.Begin),
+           fmt::format(
+               "'{}' is nested too deeply to follow, so attention in it "
+               "may not be quantized",
+               F->Decl.Name)});
+}
+
+void addUnseen(const Index &All, const Exclusions &Excluded,
+               FoundSites &Found) {
+  addInactive(All, Excluded, Found);
+  addStockLayers(All, Excluded, Found);
+  addTruncated(All, Excluded, Found);
+}
+
+} // namespace attnquant
