@@ -1,26 +1,12 @@
-// From the files that were named to a plan: decides which units to parse.
+// From the selected units to a plan: parses them, and those that they lead to.
 
 #ifndef ATTNQUANT_DRIVER_ANALYZE_H
 #define ATTNQUANT_DRIVER_ANALYZE_H
 
-#include "Driver/Project.h"
 #include "Driver/Relations.h"
+#include "Driver/Session.h"
 
 namespace attnquant::driver {
-
-/// What the steps of a run share.
-struct Session {
-  const Options &Asked;
-  const Project &Scope;
-  const Commands &Database;
-  Sources &Files;
-  Workers &Threads;
-  /// Before any source was read.
-  timespec Start;
-
-  /// Whether attnquant_rewrite compiles the unit from this run's mirror.
-  bool isMirrored(const Command &Unit) const;
-};
 
 struct Analysis {
   Plan Result;
