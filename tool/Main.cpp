@@ -21,7 +21,7 @@ constexpr const char *Overview =
   attnquant -p build -i                      edit every source in the database
   attnquant model.cpp -- -I libtorch/include  give the compiler flags yourself
 
-Exit status: 0 done, 1 from --check or --strict, 2 an error.
+Exit status: 0 done, 1 from --check, --strict or a partial --revert, 2 an error.
 )";
 
 cl::OptionCategory Ours("attnquant options");

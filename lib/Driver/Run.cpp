@@ -146,8 +146,9 @@ ExitStatus conclude(const Session &Run, const Analysis &Found) {
     for (const auto &[Path, File] : Result.Files)
       Messages.pending(Path, File);
 
+  // What a revert leaves behind still needs the runtime, so it is never done.
   bool Refused =
-      Asked.Strict && any_of(Result.Findings, [](const Finding &Each) {
+      (Asked.Strict || Asked.Revert) && any_of(Result.Findings, [](const Finding &Each) {
         return Each.Kind.Level == Severity::Warning;
       });
   Error Problem = deliver(Run, Found);

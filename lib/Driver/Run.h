@@ -9,7 +9,8 @@ namespace attnquant::driver {
 
 enum ExitStatus {
   Done = 0,
-  /// An edit is pending under --check, or attention was left under --strict.
+  /// An edit is pending under --check, attention was left under --strict, or
+  /// --revert left something behind.
   Unfinished = 1,
   Failed = 2,
 };
