@@ -15,7 +15,8 @@ namespace attnquant {
 ATTNQUANT_API void save_state(
     ModelRef model, const std::filesystem::path& path);
 
-/// Loads all of the file, or throws and changes nothing.
+/// Loads the file, or throws and changes nothing. Quantizers that the project
+/// has gained or lost since it was saved are left out, with a warning.
 ATTNQUANT_API void load_state(
     ModelRef model, const std::filesystem::path& path);
 

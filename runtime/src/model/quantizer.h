@@ -27,6 +27,10 @@ enum class Mode {
   kTraining,
 };
 
+/// The note of a quantizer that is off for this reason alone. State files hold
+/// it, and merging reads it.
+inline constexpr const char* kUnreachedNote = "calibration never reached it";
+
 /// All that a recipe, a calibration or a state file sets.
 struct State {
   State() = default;

@@ -48,6 +48,12 @@ Site Site::of_member(std::string_view name, Placement placement) {
   return {found.role, std::string(prefix(found)), placement};
 }
 
+bool Site::names_layer_quantizer(std::string_view name) {
+  return std::ranges::any_of(kRoleTable, [&](const RoleInfo& row) {
+    return row.is_of_layer && name.ends_with("." + std::string(row.suffix));
+  });
+}
+
 std::string Site::name_of(Role sibling) const {
   return prefix + std::string(info(sibling).suffix);
 }

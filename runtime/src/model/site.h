@@ -30,6 +30,8 @@ enum class Role {
 struct Site {
   /// The one place where a role is read from a name.
   static Site of_member(std::string_view name, Placement placement);
+  /// Whether a dotted name ends as that of a LayerQuantizers' member does.
+  static bool names_layer_quantizer(std::string_view name);
 
   /// That of the site's quantizer with this role, within their owner.
   std::string name_of(Role sibling) const;

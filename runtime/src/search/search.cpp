@@ -240,6 +240,9 @@ class Search {
     std::vector<State>& states = calibrated_.emplace_back();
     for (const Member& member : members_) {
       states.push_back(member.quantizer->state());
+      if (states.back().setting.note == kUnreachedNote) {
+        fail("`loop` never reached {}, but `run` does", member.target.name);
+      }
     }
     progress_(++done_steps_, total_steps_);
   }

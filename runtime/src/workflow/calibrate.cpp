@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "model/collection.h"
+#include "model/drift.h"
 #include "model/links.h"
 #include "model/rotation_pairs.h"
 #include "model/soundness.h"
@@ -94,6 +95,38 @@ void disable_unused_biases(
   }
 }
 
+/// A loop need not reach a site that the project has gained since it was
+/// written. The site is turned off whole, and keeps its rotations, so that
+/// nothing in it lacks a partner.
+void disable_gained_sites(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  std::vector<size_t> reached;
+  std::vector<size_t> unreached;
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (states[i].calibrates()) {
+      (states[i].observer.has_data() ? reached : unreached).push_back(i);
+    }
+  }
+  if (unreached.empty() ||
+      !may_be_gained(members, reached, unreached, Extent::kSite)) {
+    return;
+  }
+  std::vector<std::string> names;
+  for (const size_t i : unreached) {
+    for (const auto& [role, sibling] : members[i].site_members) {
+      if (Setting& setting = states[sibling].setting; setting.enable) {
+        setting.enable = false;
+        setting.note = kUnreachedNote;
+        names.push_back(states[sibling].name);
+      }
+    }
+  }
+  warn(formatted(
+      "the calibration loop never reached these quantizers, so they stay off: "
+      "{}. Reach them, or disable them with a rule",
+      fmt::join(names, ", ")));
+}
+
 void calibrate(
     const std::vector<Member>& members,
     std::vector<State>& states,
@@ -106,6 +139,7 @@ void calibrate(
     if (loop) {
       watch.warn_of_strays();
       disable_unused_biases(members, states);
+      disable_gained_sites(members, states);
     }
   }
   require_data(

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "model/collection.h"
+#include "model/drift.h"
 #include "model/links.h"
 #include "model/rotation_pairs.h"
 #include "model/soundness.h"
@@ -16,6 +17,8 @@
 namespace attnquant {
 namespace detail {
 namespace {
+
+constexpr const char* kUnsavedNote = "not in the state file";
 
 void require_mergeable(const State& state) {
   using enum Calibrator::Method;
@@ -34,12 +37,24 @@ void require_mergeable(const State& state) {
 }
 
 void merge(State& total, const State& shard) {
-  const Config& cfg = total.setting.cfg;
-  if (shard.setting.enable != total.setting.enable ||
-      shard.setting.cfg != cfg) {
+  const Config cfg = total.setting.cfg;
+  const auto is_unreached = [](const State& state) {
+    return !state.setting.enable && state.setting.note == kUnreachedNote;
+  };
+  const auto is_wanted = [&](const State& state) {
+    return state.setting.enable || is_unreached(state);
+  };
+  if (is_wanted(shard) != is_wanted(total) || shard.setting.cfg != cfg) {
     fail("its configuration differs from that in the first file");
   }
   require_mergeable(shard);
+  if (is_unreached(total)) {
+    total = shard;
+    return;
+  }
+  if (is_unreached(shard)) {
+    require_mergeable(total);
+  }
   if (!shard.calibrates()) {
     return;
   }
@@ -109,6 +124,64 @@ void follow_ties(const std::vector<bool>& loaded, std::vector<State>& states) {
   }
 }
 
+void warn_of_gained(
+    const std::vector<std::string>& names, const std::filesystem::path& path) {
+  if (!names.empty()) {
+    warn(formatted(
+        "{} lacks these quantizers, so they stay off until you calibrate "
+        "again: {}",
+        path.string(),
+        fmt::join(names, ", ")));
+  }
+}
+
+/// Makes each quantizer whose rotation a `lost` one cancelled undo it itself.
+/// Its scales are those of rotated values, and so still hold. Returns the
+/// names.
+std::vector<std::string> rotate_back_without(
+    const States& lost,
+    const std::vector<Member>& members,
+    std::vector<State>& states) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const auto role = members[i].site().rotation_partner();
+    const auto partner =
+        role ? lost.find(members[i].site_name() + Site().name_of(*role))
+             : lost.end();
+    Setting setting = states[i].setting;
+    std::optional<Rotation>& own = setting.cfg.rotate;
+    if (partner != lost.end() && partner->second.scheme().leaves_rotated &&
+        own && !own->rotate_back) {
+      own->rotate_back = true;
+      own->unpaired = false;
+      State closed(states[i].name, setting, states[i].statistics());
+      closed.is_fixed = states[i].is_fixed;
+      states[i] = std::move(closed);
+      names.push_back(states[i].name);
+    }
+  }
+  return names;
+}
+
+void warn_of_lost(
+    const States& lost,
+    const std::vector<std::string>& rotated_back,
+    const std::filesystem::path& path) {
+  if (lost.empty()) {
+    return;
+  }
+  std::string text = formatted(
+      "{} has quantizers that the model no longer has, so they are skipped: {}",
+      path.string(),
+      fmt::join(names_of(lost), ", "));
+  if (!rotated_back.empty()) {
+    text += formatted(
+        ". Without them, these undo their own rotation: {}",
+        fmt::join(rotated_back, ", "));
+  }
+  warn(text);
+}
+
 } // namespace
 } // namespace detail
 
@@ -124,23 +197,38 @@ void save_state(ModelRef model, const std::filesystem::path& path) {
 void load_state(ModelRef model, const std::filesystem::path& path) {
   using namespace detail;
   const std::vector<Member> members = require_members(model);
-  const States states = read_state_file(path);
+  const States saved = read_state_file(path);
+  States lost = saved;
   std::vector<std::string> names;
-  names.reserve(members.size());
-  for (const Member& member : members) {
-    names.push_back(member.target.name);
+  std::vector<State> states;
+  std::vector<size_t> found;
+  std::vector<size_t> gained;
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const std::string& name = names.emplace_back(members[i].target.name);
+    if (lost.erase(name) > 0) {
+      states.push_back(saved.at(name));
+      found.push_back(i);
+    } else {
+      states.emplace_back(name, Setting{.note = kUnsavedNote}, Statistics());
+      gained.push_back(i);
+      missing.push_back(name);
+    }
   }
-  require_same_names(
-      names,
-      names_of(states),
-      path.string() + ": its quantizers are not the model's");
-
-  std::vector<State> ordered;
-  ordered.reserve(names.size());
-  for (const std::string& name : names) {
-    ordered.push_back(states.at(name));
+  const auto is_lost = [&](const auto& entry) {
+    return may_be_lost(model, members, entry.first);
+  };
+  if (!may_be_gained(members, found, gained, Extent::kQuantizer) ||
+      !std::ranges::all_of(lost, is_lost)) {
+    require_same_names(
+        names,
+        names_of(saved),
+        path.string() + ": its quantizers are not the model's");
   }
-  install_all(members, ordered, path);
+  const auto rotated_back = rotate_back_without(lost, members, states);
+  install_all(members, states, path);
+  warn_of_gained(missing, path);
+  warn_of_lost(lost, rotated_back, path);
 }
 
 void load_scales(
@@ -152,26 +240,37 @@ void load_scales(
   const States saved = read_state_file(path);
   std::vector<State> states;
   std::vector<bool> loaded;
+  std::vector<size_t> found;
+  std::vector<size_t> gained;
   std::vector<std::string> missing;
   bool any_enabled = false;
-  for (const Member& member : members) {
-    const std::string& name = member.target.name;
-    State& state = states.emplace_back(settled_state(*member.quantizer));
+  for (size_t i = 0; i < members.size(); ++i) {
+    const std::string& name = members[i].target.name;
+    State& state = states.emplace_back(settled_state(*members[i].quantizer));
     state.name = name;
     loaded.push_back(matches_wildcard(options.quantizer_name, name));
     if (!loaded.back()) {
       continue;
     }
     const std::string key = options.rename ? options.rename(name) : name;
-    if (const auto found = saved.find(key); found != saved.end()) {
-      fix_to(found->second, state);
+    if (const auto entry = saved.find(key); entry != saved.end()) {
+      fix_to(entry->second, state);
       any_enabled |= state.setting.enable;
+      found.push_back(i);
     } else {
+      // Its rotation stays, for a partner that the wildcard leaves out.
+      Setting off = state.setting;
+      off.enable = false;
+      off.note = kUnsavedNote;
+      state = State(name, off, {});
+      gained.push_back(i);
       missing.push_back(key);
     }
   }
   at_place(path.string(), [&] {
-    if (!missing.empty()) {
+    // Half a site is no drift here: the other model may lack a q of its own.
+    if (!gained.empty() &&
+        !may_be_gained(members, found, gained, Extent::kSite)) {
       fail(
           "it lacks {}. Narrow 'quantizer_name', or give 'rename'; its names "
           "are like {}",
@@ -184,6 +283,7 @@ void load_scales(
     follow_ties(loaded, states);
   });
   install_all(members, states, path);
+  warn_of_gained(missing, path);
 }
 
 void merge_states(
