@@ -1,0 +1,1 @@
+"""Composes attention classes and look-alikes from independent choices: see ../README.md."""
