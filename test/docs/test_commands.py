@@ -33,6 +33,7 @@ REDUCED = [
         '"$ATTNQUANT_BUILD_DIR"/test/runtime/bench/attnquant-cache-speed short append 512',
         "takes minutes for the long contexts",
     ),
+    (r"^\./dev generated$", r"\g<0> --count 2", "takes minutes for all the classes"),
     (
         r"^cmake --build build$",
         r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/base/error.cpp.o",
