@@ -1,4 +1,5 @@
 #include "Annotate/Annotator.h"
+#include "Driver/Fatal.h"
 #include "Driver/Run.h"
 
 #include "llvm/ADT/SmallString.h"
@@ -107,6 +108,7 @@ std::string cacheFolder() {
 } // namespace
 
 int main(int Count, const char **Arguments) {
+  attnquant::driver::exitOnFatalErrors();
   // A file size limit should be an error, not the end of the process.
   std::signal(SIGXFSZ, SIG_IGN);
 #ifdef __GLIBC__

@@ -22,7 +22,9 @@ void Workers::forEach(StringRef Activity, size_t Count,
   size_t Done = 0;
   std::condition_variable Finished;
   for (size_t Index = 0; Index < Count; ++Index)
-    Pool.async([&, Index] {
+    // The pool would keep an exception to itself, and the wait would not end.
+    // NOLINTNEXTLINE(bugprone-exception-escape): the run ends, as in Fatal.h.
+    Pool.async([&, Index]() noexcept {
       // Signals go to the main thread, which puts them off while it writes.
       sigset_t Interrupts = interruptSignals();
       pthread_sigmask(SIG_BLOCK, &Interrupts, nullptr);

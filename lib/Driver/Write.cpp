@@ -1,10 +1,10 @@
 #include "Driver/Write.h"
 
 #include "Base/Paths.h"
+#include "Driver/Fatal.h"
 #include "Parse/Commands.h"
 #include "Report/Apply.h"
 
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -80,8 +80,8 @@ Error writeDraft(const std::string &Path, StringRef Text,
   return cannot("write", Path, Problem);
 }
 
-Error publishDraft(const std::string &Path) {
-  if (auto Problem = sys::fs::rename(draftOf(Path), Path))
+Error publish(const std::string &Draft, const std::string &Path) {
+  if (auto Problem = sys::fs::rename(Draft, Path))
     return cannot("replace", Path, Problem);
   return Error::success();
 }
@@ -122,34 +122,37 @@ Error writeInPlace(const std::map<std::string, FileEdit> &Files,
   // Ctrl-C waits until the drafts are in place, or gone.
   sigset_t Interrupts = interruptSignals(), Before;
   pthread_sigmask(SIG_BLOCK, &Interrupts, &Before);
-  std::vector<std::string> Staged;
-  auto CleanUp = make_scope_exit([&] {
-    for (const std::string &Path : Staged)
-      unlink(draftOf(Path).c_str());
+  // With its draft's name, so that neither replacing the files nor cleaning up
+  // can run out of memory.
+  std::vector<std::pair<std::string, std::string>> Staged;
+  auto RemoveDrafts = [&] {
+    for (const auto &[Path, Draft] : Staged)
+      unlink(Draft.c_str());
     pthread_sigmask(SIG_SETMASK, &Before, nullptr);
-  });
+  };
+  Finally CleanUp(RemoveDrafts);
 
   for (const auto &[Path, File] : Files) {
     std::string Text = applyEdits(File.Original, File.Edits);
     // Another run may have made the same edit meanwhile.
     if (hasText(Path, Text))
       continue;
+    Staged.emplace_back(Path, draftOf(Path));
     if (Error Problem = stage(Path, Text))
       return failure(toString(std::move(Problem)) + "; no file was changed");
-    Staged.push_back(Path);
   }
-  for (const std::string &Path : Staged)
+  for (const auto &[Path, Draft] : Staged)
     if (!hasText(Path, Files.at(Path).Original))
       return failure(Path + " changed after it was parsed; no file was "
                             "changed, so run attnquant again");
 
   // Members come before their uses and go after them, so that the code still
   // compiles if the process is killed in between.
-  std::ranges::stable_partition(Staged, [&](const std::string &Path) {
-    return isHeader(Path) != Reverting;
+  std::ranges::stable_partition(Staged, [&](const auto &Each) {
+    return isHeader(Each.first) != Reverting;
   });
-  for (const std::string &Path : Staged)
-    if (Error Problem = publishDraft(Path))
+  for (const auto &[Path, Draft] : Staged)
+    if (Error Problem = publish(Draft, Path))
       return failure(toString(std::move(Problem)) +
                      "; a class may be half rewritten, and the next run "
                      "completes it");
@@ -166,7 +169,7 @@ Error writeIfChanged(const std::string &Path, StringRef Text) {
   FolderLocks Lock({Folder});
   if (Error Problem = writeDraft(Path, Text, /*Like=*/nullptr))
     return Problem;
-  return publishDraft(Path);
+  return publish(draftOf(Path), Path);
 }
 
 Error writeOutput(const std::string &Path, StringRef Text) {

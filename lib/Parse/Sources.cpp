@@ -2,6 +2,7 @@
 
 #include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
+#include "Parse/Disk.h"
 
 #include "clang/Basic/TokenKinds.h"
 #include "llvm/Support/Path.h"
@@ -63,8 +64,7 @@ void readDirectives(InputFile &File) {
 } // namespace
 
 IntrusiveRefCntPtr<Snapshot> Sources::open(StringRef WorkingFolder) {
-  auto Layers = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(
-      vfs::createPhysicalFileSystem().release());
+  auto Layers = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(disk());
   Layers->pushOverlay(builtinHeaders());
   auto View = makeIntrusiveRefCnt<Snapshot>(Cache, Layers);
   // makeInvocation reports a folder that is gone.
