@@ -2,6 +2,7 @@
 
 #include "Base/Known.h"
 #include "Driver/Select.h"
+#include "Driver/Verify.h"
 #include "Parse/Parse.h"
 #include "Plan/Plan.h"
 
@@ -16,13 +17,11 @@ namespace {
 
 class Analyzer {
 public:
-  explicit Analyzer(const Session &Run) : Run(Run), Units(Run) {
-    if (!Run.Asked.CacheDir.empty())
-      Headers.emplace(Run.Asked.CacheDir, Run.Files,
-                      [&Run](const std::string &Text) {
-                        Run.Threads.say("attnquant: warning: " + Text + "\n");
-                      });
-  }
+  explicit Analyzer(const Session &Run)
+      : Run(Run), Units(Run),
+        Headers(Run.Asked.CacheDir, Run.Files, [&Run](const std::string &Text) {
+          Run.Threads.say("attnquant: warning: " + Text + "\n");
+        }) {}
 
   Expected<Analysis> run() {
     if (Run.Asked.Files.empty())
@@ -38,14 +37,16 @@ public:
     Rules.WhyLocked = [this](const std::string &Path) {
       return whyLocked(Path);
     };
-    std::set<Lead> Followed;
+    // Only the last plan is worth compiling.
+    auto Check = [&](ArrayRef<Lead> Leads, Rewrite &Draft) {
+      follow(Leads);
+      return any_of(Units.All, awaitsParse)
+                 ? std::vector<Finding>()
+                 : verify(Run, Units, Headers, Code, Draft);
+    };
     while (parseWanted()) {
-      Found.Result = plan(Code, Rules);
-      for (const Lead &Hint : Found.Result.Leads)
-        if (Followed.insert(Hint).second)
-          for (const InputFile *File :
-               Units.Related.targetsOf(Hint, ParsedFiles))
-            Units.want(*File);
+      Found.Result = plan(Code, Rules, Check);
+      follow(Found.Result.Leads);
     }
     std::erase_if(Found.Result.Files,
                   [](const auto &File) { return File.second.Edits.empty(); });
@@ -54,6 +55,19 @@ public:
   }
 
 private:
+  static bool awaitsParse(const Unit &Each) {
+    return Each.Wanted && !Each.Parsed;
+  }
+
+  void follow(ArrayRef<Lead> Leads) {
+    FileSet Targets;
+    for (const Lead &Hint : Leads)
+      if (Followed.insert(Hint).second)
+        Targets.set_union(Units.Related.targetsOf(Hint, ParsedFiles));
+    for (const InputFile *File : Targets)
+      Units.want(*File);
+  }
+
   /// Returns whether there was anything to parse.
   bool parseWanted() {
     std::vector<Unit *> Batch;
@@ -67,10 +81,9 @@ private:
     std::mutex Lock;
     Run.Threads.forEach("parsing", Batch.size(), [&](size_t I) {
       Unit &Each = *Batch[I];
-      if (Headers && !Each.Scanned->Shared && !Each.Scanned->MayHoldAttention)
+      if (!Each.Scanned->Shared && !Each.Scanned->MayHoldAttention)
         Each.Scanned = scan(Each.How, Run.Files, FindPrefix::Always);
-      Parsed Result = parse(Each.How, *Each.Scanned, Run.Files,
-                            Headers ? &*Headers : nullptr);
+      Parsed Result = parse(Each.How, *Each.Scanned, Run.Files, Headers);
       std::lock_guard Guard(Lock);
       Waiting[I] = std::move(Result);
       for (; Next < Batch.size() && Waiting[Next]; ++Next)
@@ -79,13 +92,14 @@ private:
     return !Batch.empty();
   }
 
-  void take(const Unit &Each, Parsed Result) {
+  void take(Unit &Each, Parsed Result) {
     const Scan &Scanned = known(Each.Scanned);
     if (!Result.Errors) {
       Code.merge(std::move(Result.Code));
       ParsedFiles.set_union(Scanned.Users.Files);
       return;
     }
+    Each.Errors = Result.Errors;
     if (Run.Scope.isExcluded(Each.How.File))
       return;
     Found.Failed = true;
@@ -120,9 +134,10 @@ private:
   const Session &Run;
   Analysis Found;
   UnitSet Units;
-  std::optional<Cache> Headers;
+  Cache Headers;
   Program Code;
   FileSet ParsedFiles;
+  std::set<Lead> Followed;
   StringSet<> MirroredPaths;
   StringMap<std::string> BrokenBy;
 };

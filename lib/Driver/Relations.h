@@ -23,6 +23,8 @@ struct Unit {
   bool Selected = false;
   bool Wanted = false;
   bool Parsed = false;
+  /// Those of its parse.
+  std::optional<std::string> Errors = {};
 };
 
 using FileSet = llvm::SetVector<const InputFile *>;

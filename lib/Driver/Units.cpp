@@ -10,10 +10,10 @@ using namespace llvm;
 
 namespace attnquant::driver {
 
-/// The source, with its macros and include folders.
+/// The source, with its macros, include folders and standard.
 static std::vector<std::string> reading(const Command &How) {
   std::vector<std::string> Words = {How.File};
-  for (StringRef Flag : {"-D", "-U", "-I", "-iquote", "-include"}) {
+  for (StringRef Flag : {"-D", "-U", "-I", "-iquote", "-include", "-std="}) {
     Words.push_back(Flag.str());
     append_range(Words, How.valuesOf(Flag));
   }
@@ -54,8 +54,7 @@ void UnitSet::scanSelected() {
     if (Each.Selected && !Each.Scanned && needsScan(Each))
       Batch.push_back(&Each);
   Run.Threads.forEach("scanning", Batch.size(), [&](size_t I) {
-    Batch[I]->Scanned =
-        scan(Batch[I]->How, Run.Files, ifCached(FindPrefix::IfAttention));
+    Batch[I]->Scanned = scan(Batch[I]->How, Run.Files, FindPrefix::IfAttention);
   });
   // Guessed flags may well miss the headers of an unrelated file.
   for (Unit *Each : Batch)
@@ -70,7 +69,7 @@ bool UnitSet::want(const InputFile &File) {
     if (Picked && !IsItself)
       break;
     if (!Each->Scanned)
-      Each->Scanned = scan(Each->How, Run.Files, ifCached(FindPrefix::Always));
+      Each->Scanned = scan(Each->How, Run.Files, FindPrefix::Always);
     if (IsItself || Each->Scanned->Users.Files.contains(&File))
       Picked = Each->Wanted = true;
   }

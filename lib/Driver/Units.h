@@ -36,9 +36,6 @@ public:
 
 private:
   bool needsScan(const Unit &Each) const;
-  FindPrefix ifCached(FindPrefix When) const {
-    return Run.Asked.CacheDir.empty() ? FindPrefix::Never : When;
-  }
 
   const Session &Run;
   llvm::StringMap<llvm::SmallVector<Unit *, 1>> ByFile;

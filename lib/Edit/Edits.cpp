@@ -62,6 +62,14 @@ bool Edits::touchesExcluded(const PlanOptions &Options) const {
   return llvm::any_of(llvm::make_first_range(Files), Options.IsExcluded);
 }
 
+std::vector<std::pair<llvm::StringRef, unsigned>> Edits::offsets() const {
+  std::vector<std::pair<llvm::StringRef, unsigned>> Result;
+  for (const auto &[Path, Pieces] : Files)
+    for (const Piece &P : Pieces)
+      Result.emplace_back(Path, P.Offset);
+  return Result;
+}
+
 void Edits::merge(Edits Other) {
   for (auto &[Path, Pieces] : Other.Files)
     Files[Path].merge(Pieces);

@@ -33,6 +33,9 @@ public:
                                        const PlanOptions &Options) const;
   bool touchesExcluded(const PlanOptions &Options) const;
 
+  /// The file and the offset of each edit.
+  std::vector<std::pair<llvm::StringRef, unsigned>> offsets() const;
+
   /// The same edit, made twice, counts once.
   void merge(Edits Other);
   std::map<std::string, FileEdit> finish(const Program &Code) const;

@@ -1,15 +1,8 @@
 #include "Parse/Cache.h"
 
-#include "Base/Known.h"
 #include "Base/Paths.h"
-#include "Parse/BuiltinHeaders.h"
-#include "Parse/Invocation.h"
+#include "Parse/Precompile.h"
 
-#include "clang/Frontend/CompilerInstance.h"
-#include "clang/Frontend/FrontendAction.h"
-#include "clang/Lex/HeaderSearchOptions.h"
-#include "clang/Lex/PreprocessorOptions.h"
-#include "clang/Serialization/ASTWriter.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/CachePruning.h"
 #include "llvm/Support/FileSystem.h"
@@ -22,7 +15,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-using namespace clang;
 using namespace llvm;
 
 namespace attnquant::driver {
@@ -30,7 +22,7 @@ namespace {
 
 /// pruneCache removes only files whose names start with "llvmcache-". The
 /// number is the version of the format.
-constexpr llvm::StringLiteral EntryPrefix = "llvmcache-attnquant-1-";
+constexpr llvm::StringLiteral EntryPrefix = "llvmcache-attnquant-2-";
 constexpr uint64_t MaxBytes = 1ULL << 30;
 constexpr size_t ChecksumSize = 16;
 
@@ -52,7 +44,7 @@ private:
   std::unique_ptr<MemoryBuffer> File;
 };
 
-std::shared_ptr<const MemoryBuffer> load(const std::string &Path) {
+std::unique_ptr<MemoryBuffer> load(const std::string &Path) {
   auto File = MemoryBuffer::getFile(Path, /*IsText=*/false,
                                     /*RequiresNullTerminator=*/false);
   if (!File || (*File)->getBufferSize() <= ChecksumSize)
@@ -63,7 +55,7 @@ std::shared_ptr<const MemoryBuffer> load(const std::string &Path) {
   // Pruning goes by the time of access, which many file systems do not keep.
   const timespec Accessed[] = {{0, UTIME_NOW}, {0, UTIME_OMIT}};
   utimensat(AT_FDCWD, Path.c_str(), Accessed, 0);
-  return std::make_shared<Entry>(std::move(*File));
+  return std::make_unique<Entry>(std::move(*File));
 }
 
 Error store(const std::string &Path, StringRef Bytes) {
@@ -78,51 +70,9 @@ Error store(const std::string &Path, StringRef Bytes) {
   return Problem ? cannot("write", Path, Problem) : Error::success();
 }
 
-/// Into memory, because Clang aborts when it cannot write its own output.
-class Precompile : public ASTFrontendAction {
-public:
-  explicit Precompile(std::shared_ptr<PCHBuffer> Output)
-      : Output(std::move(Output)) {}
-
-  TranslationUnitKind getTranslationUnitKind() override { return TU_Prefix; }
-
-  std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance &Compiler,
-                                                 StringRef) override {
-    Compiler.getLangOpts().CompilingPCH = true;
-    return std::make_unique<PCHGenerator>(
-        Compiler.getPreprocessor(), Compiler.getModuleCache(),
-        /*OutputFile=*/"", /*isysroot=*/"", Output,
-        Compiler.getFrontendOpts().ModuleFileExtensions);
-  }
-
-private:
-  std::shared_ptr<PCHBuffer> Output;
-};
-
-CompilerInvocation precompileSettings(const Command &Unit,
-                                      const Scan &Scanned) {
-  CompilerInvocation Settings(*Scanned.Settings);
-  FrontendOptions &Frontend = Settings.getFrontendOpts();
-  Frontend.Inputs = {
-      FrontendInputFile(joinPath(BuiltinFolder, "attnquant-prefix.h"),
-                        InputKind(clang::Language::CXX))};
-  Frontend.ProgramAction = frontend::GeneratePCH;
-  Settings.getLangOpts().PCHInstantiateTemplates = true;
-  PreprocessorOptions &Preprocessor = Settings.getPreprocessorOpts();
-  Preprocessor.Macros = known(Scanned.Shared).Macros;
-  Preprocessor.MacroIncludes.clear();
-  Preprocessor.Includes = {known(Scanned.Shared).Header};
-  // The entry holds these paths, and outlives the project's links.
-  for (auto &Folder : Settings.getHeaderSearchOpts().UserEntries)
-    if (Folder.IgnoreSysRoot)
-      Folder.Path = realPath(joinPath(Unit.Directory, Folder.Path));
-  return Settings;
-}
-
 } // namespace
 
-std::shared_ptr<const MemoryBuffer> Cache::get(const Command &Unit,
-                                               const Scan &Scanned) {
+const MemoryBuffer *Cache::get(const Command &Unit, const Scan &Scanned) {
   if (!Scanned.Shared)
     return nullptr;
   std::unique_lock AllSlots(Lock);
@@ -130,20 +80,25 @@ std::shared_ptr<const MemoryBuffer> Cache::get(const Command &Unit,
   AllSlots.unlock();
 
   std::lock_guard Guard(Place.Lock);
-  auto Result = Place.Loaded.lock();
-  if (Result || Place.Failed)
-    return Result;
-  std::string Path = joinPath(Folder, EntryPrefix.str() + Scanned.Shared->Key);
-  if (!(Result = load(Path)))
-    if (Error Problem = fill(Path, Unit, Scanned).moveInto(Result))
-      Report("parsing without the cache: " + toString(std::move(Problem)));
-  Place.Loaded = Result;
-  Place.Failed = !Result;
-  return Result;
+  if (std::exchange(Place.Tried, true))
+    return Place.Header.get();
+  if (!Folder.empty()) {
+    std::string Path =
+        joinPath(Folder, EntryPrefix.str() + Scanned.Shared->Key);
+    if ((Place.Header = load(Path)))
+      return Place.Header.get();
+    Error Problem = fill(Path, Unit, Scanned, Place.Header);
+    if (!Problem)
+      return Place.Header.get();
+    Report("parsing without the cache: " + toString(std::move(Problem)));
+  }
+  if (!Place.Header)
+    Place.Header = precompile(Unit, Scanned, Files);
+  return Place.Header.get();
 }
 
-Expected<std::shared_ptr<const MemoryBuffer>>
-Cache::fill(const std::string &Path, const Command &Unit, const Scan &Scanned) {
+Error Cache::fill(const std::string &Path, const Command &Unit,
+                  const Scan &Scanned, std::unique_ptr<MemoryBuffer> &Header) {
   if (auto Problem = sys::fs::create_directories(Folder))
     return cannot("create", Folder, Problem);
 
@@ -159,27 +114,23 @@ Cache::fill(const std::string &Path, const Command &Unit, const Scan &Scanned) {
     unlink(LockPath.c_str());
     close(Holder);
   });
-  if (auto Built = load(Path))
-    return Built;
-
   // If the header does not compile, the unit's own parse will say why.
-  auto Output = std::make_shared<PCHBuffer>();
-  if (runAction(precompileSettings(Unit, Scanned), Files.open(Unit.Directory),
-                std::make_unique<Precompile>(Output)) ||
-      !Output->IsComplete)
-    return nullptr;
-  if (Error Problem = store(Draft, {Output->Data.data(), Output->Data.size()}))
+  if ((Header = load(Path)) || !(Header = precompile(Unit, Scanned, Files)))
+    return Error::success();
+  if (Error Problem = store(Draft, Header->getBuffer()))
     return Problem;
   if (auto Problem = sys::fs::rename(Draft, Path))
     return cannot("write", Path, Problem);
-  auto Built = load(Path);
+  // The system can take the pages of a mapped file back.
+  if (auto Mapped = load(Path))
+    Header = std::move(Mapped);
 
   CachePruningPolicy Policy;
   Policy.Interval = std::chrono::seconds(0);
   Policy.Expiration = std::chrono::days(30);
   Policy.MaxSizeBytes = MaxBytes;
   pruneCache(Folder, Policy);
-  return Built;
+  return Error::success();
 }
 
 } // namespace attnquant::driver

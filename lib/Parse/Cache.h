@@ -17,24 +17,25 @@ class Cache {
 public:
   using Warn = std::function<void(const std::string &)>;
 
+  /// With an empty folder, entries are kept in memory, for this run only.
   Cache(std::string Folder, Sources &Files, Warn Report)
       : Folder(std::move(Folder)), Files(Files), Report(std::move(Report)) {}
 
   /// The precompiled header for the unit's prefix, built if need be. Null if
   /// there is none to be had.
-  std::shared_ptr<const llvm::MemoryBuffer> get(const Command &Unit,
-                                                const Scan &Scanned);
+  const llvm::MemoryBuffer *get(const Command &Unit, const Scan &Scanned);
 
 private:
   struct Slot {
     std::mutex Lock;
-    /// Weak, so that only the entries in use take memory.
-    std::weak_ptr<const llvm::MemoryBuffer> Loaded;
-    bool Failed = false;
+    std::unique_ptr<llvm::MemoryBuffer> Header;
+    bool Tried = false;
   };
 
-  llvm::Expected<std::shared_ptr<const llvm::MemoryBuffer>>
-  fill(const std::string &Path, const Command &Unit, const Scan &Scanned);
+  /// Header may be set even if it could not be stored.
+  llvm::Error fill(const std::string &Path, const Command &Unit,
+                   const Scan &Scanned,
+                   std::unique_ptr<llvm::MemoryBuffer> &Header);
 
   std::string Folder;
   Sources &Files;

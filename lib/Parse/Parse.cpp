@@ -1,8 +1,7 @@
 #include "Parse/Parse.h"
 
-#include "Base/Paths.h"
-#include "Parse/BuiltinHeaders.h"
 #include "Parse/Invocation.h"
+#include "Parse/Precompile.h"
 #include "Syntax/Extract.h"
 
 #include "clang/AST/ASTConsumer.h"
@@ -10,7 +9,6 @@
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendAction.h"
 #include "clang/Lex/Preprocessor.h"
-#include "clang/Lex/PreprocessorOptions.h"
 
 using namespace clang;
 using namespace llvm;
@@ -81,6 +79,11 @@ public:
         Manager.getFileID(Manager.getExpansionLoc(Function->getLocation())));
   }
 
+  void HandleCXXImplicitFunctionInstantiation(FunctionDecl *Function) override {
+    if (shouldSkipFunctionBody(Function))
+      skipInstantiation(*Function);
+  }
+
   bool HandleTopLevelDecl(DeclGroupRef Group) override {
     for (Decl *Each : Group)
       // Sema also hands over the functions that it instantiates.
@@ -134,23 +137,8 @@ private:
 
 /// None if the result could differ from that of a plain parse.
 std::optional<Parsed> parseAfter(const MemoryBuffer &Header, Job Work) {
-  std::string Path = joinPath(BuiltinFolder, "prefix.pch");
-  auto Memory = makeIntrusiveRefCnt<vfs::InMemoryFileSystem>();
-  Memory->addFileNoOwn(Path, /*ModificationTime=*/0, Header.getMemBufferRef());
-  auto Layers = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(&Work.View);
-  Layers->pushOverlay(Memory);
-
-  CompilerInvocation Settings(*Work.Scanned.Settings);
-  PreprocessorOptions &Preprocessor = Settings.getPreprocessorOpts();
-  Preprocessor.ImplicitPCHInclude = Path;
-  // The key has settled that it fits, and Clang would insist on equal flags.
-  Preprocessor.DisablePCHOrModuleValidation =
-      DisableValidationForModuleKind::PCH;
-  // The header has seen these, and may have changed them since.
-  erase_if(Preprocessor.Macros, [&](const auto &Flag) {
-    return is_contained(Work.Scanned.Shared->Macros, Flag);
-  });
-  if (runAction(Settings, Layers, std::make_unique<ParseAction>(Work)) ||
+  if (runAfter(Header, Work.Scanned, *Work.Scanned.Settings, Work.View,
+               std::make_unique<ParseAction>(Work)) ||
       Work.UsesLibTorchEarly)
     return std::nullopt;
   return std::move(Work.Result);
@@ -159,11 +147,11 @@ std::optional<Parsed> parseAfter(const MemoryBuffer &Header, Job Work) {
 } // namespace
 
 Parsed parse(const Command &Unit, const Scan &Scanned, Sources &Files,
-             Cache *Headers) {
+             Cache &Headers) {
   if (Scanned.Errors)
     return {{}, Scanned.Errors};
   auto View = Files.open(Unit.Directory);
-  if (auto Header = Headers ? Headers->get(Unit, Scanned) : nullptr)
+  if (const MemoryBuffer *Header = Headers.get(Unit, Scanned))
     if (auto Result = parseAfter(*Header, {Scanned, Files, *View}))
       return std::move(*Result);
 

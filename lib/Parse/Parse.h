@@ -14,9 +14,8 @@ struct Parsed {
   std::optional<std::string> Errors;
 };
 
-/// Headers may be null. The result is the same either way.
 Parsed parse(const Command &Unit, const Scan &Scanned, Sources &Files,
-             Cache *Headers);
+             Cache &Headers);
 
 } // namespace attnquant::driver
 

@@ -9,7 +9,15 @@
 
 namespace attnquant {
 
-Plan plan(const Program &Code, const PlanOptions &Options);
+class Rewrite;
+
+/// May refuse classes before their edits become the plan's. Returns more
+/// findings.
+using Review = llvm::function_ref<std::vector<Finding>(
+    llvm::ArrayRef<Lead> Leads, Rewrite &Draft)>;
+
+/// Check is not called for a revert, nor after an error.
+Plan plan(const Program &Code, const PlanOptions &Options, Review Check);
 
 } // namespace attnquant
 
