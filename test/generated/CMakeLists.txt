@@ -1,6 +1,5 @@
-# The scripts compile with lit's precompiled LibTorch. This target only shows oracle.cpp to clang-tidy.
-add_library(attnquant-oracle OBJECT EXCLUDE_FROM_ALL oracle.cpp)
-target_link_libraries(attnquant-oracle PRIVATE attnquant::runtime)
+# The scripts compile it themselves, with lit's precompiled LibTorch.
+attnquant_lint_only(attnquant-oracle oracle.cpp)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME generated.oracle COMMAND Python3::Interpreter -B -m unittest test_oracle.py

@@ -2,6 +2,7 @@
 
 #include <attnquant/calibrate.h>
 
+#include <algorithm>
 #include <iostream>
 #include <stdexcept>
 #include <string>
@@ -14,27 +15,27 @@ using at::Tensor;
 
 // The oracle's own tensors are [b, w, h, r, token, channel].
 constexpr std::string_view kLetters = "bwhrijde";
-constexpr std::array<std::string_view, 3> kInputAxes = {"bwhrid", "bwh1jd",
-                                                        "bwh1je"};
+constexpr std::array<std::string_view, 3> kInputAxes = {
+    "bwhrid", "bwh1jd", "bwh1je"};
 constexpr std::string_view kOutputAxes = "bwhrie";
 constexpr std::string_view kRoles = "qkv";
 constexpr int64_t kHead = 2, kGroup = 3, kToken = -2, kChannel = -1;
 
 using Inputs = std::array<Tensor, 3>;
 
-void require(bool condition, const std::string &failure) {
+void require(bool condition, const std::string& failure) {
   if (!condition) {
     throw std::runtime_error(failure);
   }
 }
 
-bool is_close(const Tensor &a, const Tensor &b) {
+bool is_close(const Tensor& a, const Tensor& b) {
   return a.sizes() == b.sizes() && at::allclose(a, b, 1e-4, 1e-4);
 }
 
 /// A copy of `x`, whose axes are `axes`, in the layout that a class uses.
-Tensor lay_out(const Tensor &x, std::string_view axes,
-               std::string_view layout) {
+Tensor lay_out(
+    const Tensor& x, std::string_view axes, std::string_view layout) {
   std::vector<int64_t> from, to, sizes = {1};
   for (char letter : layout) {
     if (letter == ' ') {
@@ -49,15 +50,15 @@ Tensor lay_out(const Tensor &x, std::string_view axes,
 }
 
 /// Three bits, with one scale along `axes`. Written without the runtime.
-Tensor round_along(const Tensor &x, at::IntArrayRef axes) {
+Tensor round_along(const Tensor& x, at::IntArrayRef axes) {
   const Tensor scale = 3 / x.abs().amax(axes, /*keepdim=*/true);
   return (x * scale).round() / scale;
 }
 
 /// One sample on one value of its flag.
 class Trial {
-public:
-  Trial(const Sample &sample, bool flag)
+ public:
+  Trial(const Sample& sample, bool flag)
       : sample_(sample), truth_(sample.truth), flag_(flag) {
     at::manual_seed(7);
     for (size_t role = 0; role < inputs_.size(); ++role) {
@@ -73,15 +74,17 @@ public:
   }
 
   void check_original() const {
-    require(is_close(run(sample_.original), attention(inputs_)),
-            "the original computes something else");
+    require(
+        is_close(run(sample_.original), attention(inputs_)),
+        "the original computes something else");
   }
 
   /// Whether any quantizer acts. Throws unless all act rightly, or none does.
   bool check_rewritten() const {
     const Tensor exact = run(sample_.original);
-    require(at::equal(run(sample_.rewritten), exact),
-            "the bits differ with no recipe");
+    require(
+        at::equal(run(sample_.rewritten), exact),
+        "the bits differ with no recipe");
     std::string idle;
     for (size_t role = 0; role < inputs_.size(); ++role) {
       const Tensor by_token = run_quantized(role, kChannel);
@@ -94,19 +97,22 @@ public:
         check_rounding(role, kToken, run_quantized(role, kToken));
       }
     }
-    require(idle.empty() || idle == kRoles,
-            "a scale for each token has no effect for " + idle);
+    require(
+        idle.empty() || idle == kRoles,
+        "a scale for each token has no effect for " + idle);
     return idle.empty();
   }
 
-private:
+ private:
   int64_t size(char letter) const {
     return letter == '1' ? 1 : truth_.sizes.at(kLetters.find(letter));
   }
 
-  Tensor additive_mask() const { return at::where(keep_, 0.0, -1e9); }
+  Tensor additive_mask() const {
+    return at::where(keep_, 0.0, -1e9);
+  }
 
-  Tensor attention(const Inputs &x) const {
+  Tensor attention(const Inputs& x) const {
     Tensor scores = x[0].matmul(x[1].mT()) * truth_.scale;
     if (truth_.mask != Mask::kNone) {
       scores += additive_mask();
@@ -114,8 +120,8 @@ private:
     return lay_out(scores.softmax(-1).matmul(x[2]), kOutputAxes, truth_.output);
   }
 
-  Tensor
-  run(Run model, const Prepare &prepare = [](torch::nn::Module *) {}) const {
+  Tensor run(
+      Run model, const Prepare& prepare = [](torch::nn::Module*) {}) const {
     const auto input = [&](size_t role) {
       return lay_out(inputs_[role], kInputAxes[role], truth_.inputs[role]);
     };
@@ -126,20 +132,23 @@ private:
 
   /// Turns on one role's quantizers, with one scale along `axis`.
   Tensor run_quantized(size_t role, int64_t axis) const {
-    const auto recipe = attnquant::Recipe::parse(c10::str(
-        "quant_cfg: [{quantizer_name: '*", kRoles[role],
-        "_bmm_quantizer', cfg: {num_bits: 3, type: dynamic, block_sizes: {",
-        axis, ": null}}}]"));
+    const auto recipe = attnquant::Recipe::parse(
+        c10::str(
+            "quant_cfg: [{quantizer_name: '*",
+            kRoles[role],
+            "_bmm_quantizer', cfg: {num_bits: 3, type: dynamic, block_sizes: {",
+            axis,
+            ": null}}}]"));
     attnquant::Collector collector;
-    return run(sample_.rewritten, [&](torch::nn::Module *module) {
+    return run(sample_.rewritten, [&](torch::nn::Module* module) {
       collector.close();
-      attnquant::quantize(module ? attnquant::ModelRef(*module) : collector,
-                          recipe);
+      attnquant::quantize(
+          module ? attnquant::ModelRef(*module) : collector, recipe);
     });
   }
 
   /// `actual` must be attention on an input that was rounded beforehand.
-  void check_rounding(size_t role, int64_t axis, const Tensor &actual) const {
+  void check_rounding(size_t role, int64_t axis, const Tensor& actual) const {
     const auto is_rounded = [&](size_t input, at::IntArrayRef axes) {
       Inputs rounded = inputs_;
       rounded[input] = round_along(inputs_[input], axes);
@@ -152,35 +161,40 @@ private:
     }
     const std::string quantizer = c10::str(kRoles[role], "_bmm_quantizer");
     for (size_t other = 0; other < inputs_.size(); ++other) {
-      require(other == role || !is_rounded(other, {axis}),
-              c10::str(quantizer, " gets ", kRoles[other]));
+      require(
+          other == role || !is_rounded(other, {axis}),
+          c10::str(quantizer, " gets ", kRoles[other]));
     }
     throw std::runtime_error(
-        c10::str(quantizer, " gets the wrong tensor or ",
-                 axis == kChannel ? "channel axis" : "token axis"));
+        c10::str(
+            quantizer,
+            " gets the wrong tensor or ",
+            axis == kChannel ? "channel axis" : "token axis"));
   }
 
-  const Sample &sample_;
-  const Truth &truth_;
+  const Sample& sample_;
+  const Truth& truth_;
   bool flag_;
   Inputs inputs_;
   Tensor keep_;
 };
 
-std::string verdict(const Sample &sample) {
-  const char *on_failure = "broken: ";
+std::string verdict(const Sample& sample) {
+  const char* on_failure = "broken: ";
   try {
     const std::array trials = {Trial(sample, false), Trial(sample, true)};
-    for (const Trial &trial : trials) {
+    for (const Trial& trial : trials) {
       trial.check_original();
     }
     on_failure = "wrong: ";
-    bool is_quantized = true;
-    for (const Trial &trial : trials) {
-      is_quantized &= sample.rewritten && trial.check_rewritten();
+    if (sample.rewritten == nullptr) {
+      return "float";
     }
-    return is_quantized ? "right" : "float";
-  } catch (const std::exception &error) {
+    const auto quantized =
+        std::ranges::count_if(trials, &Trial::check_rewritten);
+    require(quantized > 0, "it was edited, but no quantizer acts");
+    return quantized == std::ssize(trials) ? "right" : "float";
+  } catch (const std::exception& error) {
     const std::string message = error.what();
     return on_failure + message.substr(0, message.find('\n'));
   }
@@ -191,7 +205,7 @@ std::string verdict(const Sample &sample) {
 void judge(std::span<const Sample> samples) {
   at::set_num_threads(1);
   const at::NoGradGuard no_grad;
-  for (const Sample &sample : samples) {
+  for (const Sample& sample : samples) {
     // Flushed, so that a crash is blamed on the right sample.
     std::cout << verdict(sample) << '\n' << std::flush;
   }

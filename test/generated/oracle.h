@@ -28,11 +28,16 @@ struct Truth {
 };
 
 /// Called once the model is constructed, with null if it is no Module.
-using Prepare = std::function<void(torch::nn::Module *)>;
+using Prepare = std::function<void(torch::nn::Module*)>;
 
 /// Constructs a model and calls it. Either value of `flag` gives attention.
-using Run = at::Tensor (*)(at::Tensor q, at::Tensor k, at::Tensor v,
-                           at::Tensor mask, bool flag, const Prepare &prepare);
+using Run = at::Tensor (*)(
+    at::Tensor q,
+    at::Tensor k,
+    at::Tensor v,
+    at::Tensor mask,
+    bool flag,
+    const Prepare& prepare);
 
 struct Sample {
   Truth truth;

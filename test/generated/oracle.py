@@ -49,7 +49,8 @@ class Oracle:
             result = execute(folder / "program", str(len(lines)))
             lines += result.stdout.splitlines()
             if len(lines) < len(indexes):
-                lines.append(f"wrong: the program ends with status {result.returncode}")
+                verdict = "wrong" if pending[indexes[len(lines)]][1] else "broken"
+                lines.append(f"{verdict}: the program ends with status {result.returncode}")
         verdicts |= zip(indexes, lines, strict=True)
         return [verdicts[index] for index in range(len(pairs))]
 

@@ -43,6 +43,8 @@ REWRITES = [
     (module("(std::abort(), q)"), "wrong: the program ends"),
     (module("Q(q)", K, "V(v)"), "right"),
     (None, "float"),
+    (module("(flag ? q : Q(q))", f"(flag ? k : {K})", "(flag ? v : V(v))"), "float"),
+    (module(), "wrong: it was edited, but no quantizer acts"),
     (module("K(q)", 'Q(k, "bthd")', "V(v)"), "wrong: q_bmm_quantizer gets k"),
     (module("Q(q)", 'V(k, "bthd")', "K(v)"), "wrong: k_bmm_quantizer gets v"),
     (module("Q(q)", "K(k)", "V(v)"), "wrong: k_bmm_quantizer gets the wrong tensor or token"),

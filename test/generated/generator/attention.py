@@ -9,6 +9,7 @@ from .axes import (
     batch_of,
     drop_single_query,
     fit,
+    fixed_size,
     in_order,
     is_single_query,
     number,
@@ -98,8 +99,7 @@ class Attention:
         return 1.0 if self.scale == "none" else self.source.sizes["d"] ** -0.5
 
     def write(self, f):
-        projection = self.choices.choose(PROJECTIONS)
-        operands = [self.project(f, value, projection) for value in f.take(self.inputs)]
+        operands = self.operands(f, self.choices.choose(PROJECTIONS))
         if self.extent == "attention and head split":
             return in_helper(f, operands, self.whole_in_helper)
         operands = self.prepare(f, operands)
@@ -109,11 +109,31 @@ class Attention:
             return self.finish(f, store(f, self.transposing_helper(f, *operands)))
         return with_control_flow(f, operands, self.attend_and_finish)
 
+    def operands(self, f, projection):
+        q, k, v = self.inputs
+        can_fuse = k.axes[:-1] == v.axes[:-1] and k.axes[-1].endswith("d")
+        if not can_fuse or not self.choices.chance("k and v in one tensor", 20):
+            return [self.project(f, value, projection) for value in f.take(self.inputs)]
+        both = Value("torch::cat({k, v}, -1)", (*k.axes[:-1], f"{k.axes[-1]}+{v.axes[-1]}"))
+        q, both = (self.project(f, value, projection) for value in f.take([q, both]))
+        first, second = (fixed_size(f, value.axes[-1]) for value in (k, v))
+        spelling = self.choices.pick("cut in two", {"split": 60, "slice": 25, "narrow": 15})
+        if spelling == "split":
+            both = f.variable(both.then(f"@.split({{{first}, {second}}}, -1)"))
+            parts = ["@[0]", "@[1]"]
+        else:
+            both = f.named(both)
+            rest = f"{first}, {second}" if spelling == "narrow" else first
+            parts = [f"@.{spelling}(-1, 0, {first})", f"@.{spelling}(-1, {rest})"]
+        both = replace(both, home="")
+        return [q, store(f, both.then(parts[0], k.axes)), store(f, both.then(parts[1], v.axes))]
+
     def project(self, f, value, kind):
         """The weights are the identity, so that the oracle still knows each operand."""
         if kind == "none" or value.axes[-1][-1] not in "de":
             return value
-        width = math.prod(self.source.sizes[letter] for letter in value.axes[-1])
+        parts = value.axes[-1].split("+")
+        width = sum(math.prod(self.source.sizes[letter] for letter in part) for part in parts)
         if kind == "Linear":
             options = f"torch::nn::LinearOptions({width}, {width}).bias(false)"
             layer = f.layer("torch::nn::Linear", options, "torch::nn::init::eye_(@->weight);")

@@ -120,7 +120,8 @@ class Owner:
         before, bases = self.bases()
         inherits = f" : {listed(f'public {base}' for base in bases)}" if bases else ""
         if self.is_private:
-            body = [f"class {self.name}{inherits} {{", " public:", *indented(inside), " private:"]
+            body = [f"class {self.name}{inherits} {{", " public:", *indented(inside)]
+            body += [" private:"] * bool(data)
         else:
             body = [f"struct {self.name}{inherits} {{", *indented(inside)]
         body = [*template, *body, *indented(data), "};"]
