@@ -124,6 +124,34 @@ class Rewrite(ScratchTest):
         self.configure(APP + "target_precompile_headers(app PRIVATE src/attention.h)\n")
         self.assertIn("precompiled header", self.build(status=None))
 
+    def test_a_list_in_a_generator_expression_settles(self):
+        for name in "abcde":
+            self.write(f"{name}.cpp", f"int {name};\n")
+        self.write("sub/f.cpp", "int f;\n")
+        for lists in (
+            "main.cpp $<$<BOOL:OFF>:a.cpp;b.cpp;absent.cpp;c.cpp>",
+            "$<IF:$<CONFIG:Debug>,a.cpp;main.cpp;b.cpp,c.cpp;d.cpp;e.cpp>",
+            "main.cpp sub/$<JOIN:f.cpp;f.cpp;f.cpp,$<SEMICOLON>sub/>",
+        ):
+            with self.subTest(lists):
+                self.configure(APP.replace("main.cpp", lists))
+                self.build()
+                self.assert_quantizers_ran(3)
+                self.assertNotRegex(self.build(), "Building|Rewriting|Linking")
+
+    def test_object_folders_with_short_names(self):
+        self.env["CMAKE_INTERMEDIATE_DIR_STRATEGY"] = "SHORT"
+        self.write("stray.cpp", '#include "src/attention.h"\n')
+        for generator in ("Ninja", "Unix Makefiles"):
+            self.configure(generator=generator)
+            self.build()
+            self.assert_quantizers_ran(3)
+            self.assertNotRegex(self.build(), "Building|Rewriting|Linking")
+            top = APP + "add_library(stray stray.cpp)\ntarget_link_libraries(app stray)\n"
+            self.configure(top, generator=generator)
+            self.assertIn("attnquant_rewrite(stray)", self.build(status=None))
+            shutil.rmtree(self.root / "build")
+
     def test_a_separate_program_may_keep_the_originals(self):
         self.configure(
             APP + "add_executable(float main.cpp src/attention.cpp src/size.cpp)\n"

@@ -46,6 +46,7 @@ function(_attnquant_finish)
   get_property(requested GLOBAL PROPERTY _attnquant_requested)
   list(REMOVE_DUPLICATES requested)
   _attnquant_all_targets(targets "${CMAKE_SOURCE_DIR}")
+  _attnquant_mark_object_folders("${targets}")
   set(affected "")
   foreach(target IN LISTS targets)
     _attnquant_closure(linked_${target} ${target} LINK_LIBRARIES INTERFACE_LINK_LIBRARIES SOURCES)
@@ -132,12 +133,27 @@ function(_attnquant_gather_options group)
 endfunction()
 
 # Swaps the target's C++ sources for their copies, which lib/Parse/MirrorLayout.cpp also names.
-# Appends what the tool will write to `outputs`.
+# Appends what the tool will write to `outputs`, and to `optional` what it writes only if a
+# condition holds.
 function(_attnquant_use_copies target root mirror)
   get_property(sources TARGET ${target} PROPERTY SOURCES)
   set(swapped "")
+  set(depth 0)
   foreach(source IN LISTS sources)
     _attnquant_locate(path ${target} "${source}")
+    # A generator expression with several sources spans several entries of the list.
+    string(REGEX MATCHALL "\\$<" opened "${source}")
+    string(REGEX MATCHALL ">" closed "${source}")
+    list(LENGTH opened opened)
+    list(LENGTH closed closed)
+    math(EXPR depth "${depth} + ${opened} - ${closed}")
+    if(depth GREATER 0 AND path AND NOT EXISTS "${path}")
+      # Unless it is generated, the expression has yet to make a path of it.
+      get_property(is_generated SOURCE "${path}" TARGET_DIRECTORY ${target} PROPERTY GENERATED)
+      if(NOT is_generated)
+        set(path "")
+      endif()
+    endif()
     set(language "")
     if(path)
       get_property(language SOURCE "${path}" TARGET_DIRECTORY ${target} PROPERTY LANGUAGE)
@@ -172,10 +188,13 @@ function(_attnquant_use_copies target root mirror)
       APPEND PROPERTY OBJECT_DEPENDS "${copy}.headers")
     list(APPEND swapped "${copy}")
     list(APPEND outputs "${copy}" "${copy}.headers")
+    if(depth GREATER 0)
+      list(APPEND optional "${copy}" "${copy}.headers")
+    endif()
   endforeach()
   # The tool takes each copy's flags from its own entry in the compilation database.
   set_target_properties(${target} PROPERTIES SOURCES "${swapped}" UNITY_BUILD OFF)
-  return(PROPAGATE outputs)
+  return(PROPAGATE outputs optional)
 endfunction()
 
 # file(REAL_PATH) for a file that may not have been generated yet.
@@ -229,6 +248,35 @@ function(_attnquant_find_generators mirrored linked)
   return(PROPAGATE generated generators)
 endfunction()
 
+# Ninja runs a step again while one of its outputs is missing. Sets `result` to a command that
+# creates the missing ones among `files`, and leaves the times of the others alone.
+function(_attnquant_create_missing result name files)
+  set(${result} "" PARENT_SCOPE)
+  if(files)
+    list(TRANSFORM files REPLACE "^.+$" "file(APPEND [==[\\0]==] \"\")")
+    list(JOIN files "\n" lines)
+    set(script "${CMAKE_BINARY_DIR}/CMakeFiles/attnquant-${name}-outputs.cmake")
+    file(CONFIGURE OUTPUT "${script}" CONTENT "@lines@\n" @ONLY)
+    set(${result} COMMAND "${CMAKE_COMMAND}" -P "${script}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# The tool tells a source's target by the folder of its object. Where that is named by a hash, it
+# reads this marker, which lib/Parse/Commands.cpp also names.
+function(_attnquant_mark_object_folders targets)
+  set(strategy "$CACHE{CMAKE_INTERMEDIATE_DIR_STRATEGY}")
+  if(CMAKE_VERSION VERSION_LESS 4.2 OR NOT strategy STREQUAL "SHORT")
+    return()
+  endif()
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(NOT type STREQUAL "INTERFACE_LIBRARY")
+      file(GENERATE OUTPUT "$<TARGET_INTERMEDIATE_DIR:${target}>/.attnquant-target"
+        CONTENT "${target}")
+    endif()
+  endforeach()
+endfunction()
+
 function(_attnquant_add_mirror group mirrored linked)
   list(GET group 0 name)
   _attnquant_gather_options("${group}")
@@ -238,6 +286,7 @@ function(_attnquant_add_mirror group mirrored linked)
   file(CONFIGURE OUTPUT "${mirror}/.attnquant-mirror" CONTENT "version 1\nroot @root@\n" @ONLY)
 
   set(outputs "")
+  set(optional "")
   foreach(target IN LISTS mirrored)
     _attnquant_use_copies(${target} "${root}" "${mirror}")
     # Unlike target_link_libraries, this suits both its plain and its keyword form.
@@ -253,12 +302,14 @@ function(_attnquant_add_mirror group mirrored linked)
       "source outside a generator expression")
   endif()
   set_property(TARGET ${linked} PROPERTY EXPORT_COMPILE_COMMANDS ON)
+  _attnquant_create_missing(create_missing ${name} "${optional}")
 
   set(stamp "${mirror}/.attnquant-stamp")
   list(TRANSFORM linked PREPEND "--cmake-target=" OUTPUT_VARIABLE target_options)
   add_custom_command(OUTPUT "${stamp}" BYPRODUCTS ${outputs}
     COMMAND attnquant::attnquant -p "${CMAKE_BINARY_DIR}" --root "${root}"
       --output-dir "${mirror}" --stamp "${stamp}" ${target_options} ${options}
+    ${create_missing}
     DEPENDS attnquant::attnquant "$<TARGET_FILE:attnquant::attnquant>"
       "${CMAKE_BINARY_DIR}/compile_commands.json" ${generated}
     DEPFILE "${stamp}.d"
