@@ -3,7 +3,10 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
+#include <filesystem>
+
 using namespace llvm;
+namespace fs = std::filesystem;
 
 namespace attnquant::driver {
 
@@ -16,15 +19,12 @@ std::string joinPath(StringRef Folder, StringRef Path) {
 }
 
 std::string realPath(StringRef Path) {
-  SmallString<256> Result;
-  if (!sys::fs::real_path(Path.empty() ? "." : Path, Result))
-    return Result.str().str();
-  if (Path.empty())
-    return "/";
-  Result = joinPath(realPath(sys::path::parent_path(Path)),
-                    sys::path::filename(Path));
-  sys::path::remove_dots(Result, /*remove_dot_dot=*/true);
-  return Result.str().str();
+  std::error_code Problem;
+  fs::path Absolute = fs::absolute(Path.empty() ? "." : Path.str(), Problem);
+  fs::path Real = fs::weakly_canonical(Absolute, Problem);
+  if (Problem)
+    Real = Absolute.lexically_normal();
+  return Real.has_filename() ? Real : Real.parent_path();
 }
 
 bool isBelow(StringRef Path, StringRef Folder) {
@@ -39,10 +39,7 @@ std::string shorten(StringRef Path, StringRef Folder) {
 }
 
 std::string relativePath(StringRef Path, StringRef Folder) {
-  std::string Up;
-  for (; !isBelow(Path, Folder); Folder = sys::path::parent_path(Folder))
-    Up += "../";
-  return Up + shorten(Path, Folder);
+  return fs::path(Path.str()).lexically_relative(Folder.str());
 }
 
 std::optional<std::string> findUpward(StringRef Folder,

@@ -4,14 +4,17 @@
 #include "Driver/MirrorText.h"
 #include "Driver/Write.h"
 #include "Parse/MirrorLayout.h"
+#include "Parse/Survey.h"
 
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
 
 #include <fmt/format.h>
 
 #include <fcntl.h>
+#include <set>
 #include <sys/stat.h>
 
 using namespace llvm;
@@ -40,7 +43,8 @@ std::string escapeForMake(StringRef Path) {
 
 /// Include folders cannot steer the compiler to the copies, because a quoted
 /// #include looks beside its own file first. So each #include of a copied file
-/// is changed to name the copy.
+/// is changed to name the copy, and any other name of a file beside the
+/// original to its whole path.
 class Mirror {
 public:
   Mirror(const Session &Run, const Analysis &Found)
@@ -53,6 +57,8 @@ public:
     if (Error Problem = guardUsersFiles())
       return Problem;
     if (Error Problem = guardLayouts())
+      return Problem;
+    if (Error Problem = guardEdits())
       return Problem;
     if (Error Problem = writeCopies())
       return Problem;
@@ -76,13 +82,7 @@ private:
     }
 
     Run.Threads.forEach("reading", Members.size(), [&](size_t I) {
-      Reach &Users = Members[I].Users;
-      Users = survey(*Members[I].How, Run.Files, Layout.Root);
-      if (Users.Complete)
-        return;
-      Reach Exact = scan(*Members[I].How, Run.Files, FindPrefix::Never).Users;
-      Users.Files.set_union(Exact.Files);
-      append_range(Users.Inclusions, Exact.Inclusions);
+      Members[I].Users = survey(*Members[I].How, Run.Files, Layout.Root);
     });
 
     if (forCMake())
@@ -114,6 +114,8 @@ private:
       for (const Inclusion &Step : Each.Users.Inclusions)
         if (Known.insert({Step.Line, Step.To, Step.System}).second)
           Inclusions.push_back(Step);
+      for (const auto &[Asked, Path] : Each.Users.Probes)
+        Answers[Asked].insert(Path);
     }
     for (const Inclusion &Step : Inclusions)
       if (Step.Line)
@@ -121,10 +123,13 @@ private:
 
     // A header that some unit reaches as the original must be the original
     // everywhere, or #pragma once would let it in twice. A system header must
-    // stay one.
+    // stay one, and an #include_next goes by the folder that its file is in.
     for (const Inclusion &Step : Inclusions)
       if (!isRedirected(Step) || Step.System)
         Pinned.insert(Step.To);
+    for (const InputFile *File : Copies)
+      if (any_of(File->Includes, [](auto &Line) { return Line.Next; }))
+        Pinned.insert(File);
     spread(Pinned, /*Upward=*/false);
     for (const InputFile *File : Copies)
       if (isEdited(File))
@@ -227,6 +232,18 @@ private:
     return Problems;
   }
 
+  /// No edit may be reported and then left out.
+  Error guardEdits() const {
+    StringSet<> Copied;
+    for (const InputFile *File : Copies)
+      Copied.insert(File->Path);
+    for (const auto &[Path, File] : Found.Result.Files)
+      if (!Copied.contains(Path))
+        return failure("cannot tell which #include brings in " + Path +
+                       ", so it cannot be mirrored. Name its folder with -I");
+    return Error::success();
+  }
+
   std::string textOf(const InputFile &File) const {
     FileEdit Copy{File.Text.str(), {}};
     if (isEdited(&File))
@@ -241,15 +258,49 @@ private:
       if (Copies.contains(To))
         Name =
             relativePath(Layout.copyOf(To->Path), sys::path::parent_path(Own));
-      else if (!Line.Angled &&
-               holds(sys::path::parent_path(File.Path), Line.Name))
+      else if (Line.Next ||
+               (!Line.Angled &&
+                holds(sys::path::parent_path(File.Path), Line.Name)))
         Name = To->Path;
-      if (!Name.empty())
-        Copy.Edits.push_back(
-            {Line.Begin, Line.End - Line.Begin, '"' + Name + '"'});
+      if (Name.empty())
+        continue;
+      unsigned Begin = Line.Next ? Line.Hash : Line.Begin;
+      Copy.Edits.push_back({Begin, Line.End - Begin,
+                            (Line.Next ? "#include \"" : "\"") + Name + '"'});
     }
+    for (const Probe &Asked : File.Probes)
+      if (auto It = Answers.find(&Asked); It != Answers.end() &&
+                                          It->second.size() == 1 &&
+                                          !It->second.begin()->empty())
+        Copy.Edits.push_back({Asked.Begin, Asked.End - Asked.Begin,
+                              '"' + *It->second.begin() + '"'});
     sort(Copy.Edits);
     return withLineMarks(File.Path, Copy);
+  }
+
+  /// The copy of a deleted file would still be found beside the other copies.
+  Error removeCopiesOfDeleted(const InputFile &File) const {
+    SmallVector<StringRef> Names;
+    for (const IncludeLine &Line : File.Includes)
+      Names.push_back(Line.Name);
+    for (const Probe &Asked : File.Probes)
+      Names.push_back(Asked.Name);
+    std::string Folder = sys::path::parent_path(Layout.copyOf(File.Path)).str();
+    for (StringRef Name : Names) {
+      if (!holds(Folder, Name))
+        continue;
+      std::string Copy = realPath(joinPath(Folder, Name));
+      if (!isBelow(Copy, Layout.Folder))
+        continue;
+      std::string Original = Layout.originalOf(Copy);
+      if (sys::fs::exists(Original))
+        continue;
+      if (auto Text = MemoryBuffer::getFile(Copy);
+          Text && isCopyOf(Original, (*Text)->getBuffer()))
+        if (auto Problem = sys::fs::remove(Copy))
+          return cannot("remove", Copy, Problem);
+    }
+    return Error::success();
   }
 
   Error writeCopies() {
@@ -261,6 +312,8 @@ private:
       std::string Text = textOf(*File);
       Hashes[File] = xxh3_64bits(Text);
       if (Error Problem = writeIfChanged(Layout.copyOf(File->Path), Text))
+        return Problem;
+      if (Error Problem = removeCopiesOfDeleted(*File))
         return Problem;
     }
     if (!forCMake())
@@ -307,6 +360,7 @@ private:
   /// Those of the mirrored units, each once.
   std::vector<Inclusion> Inclusions;
   DenseMap<const IncludeLine *, FileSet> Targets;
+  DenseMap<const Probe *, std::set<std::string>> Answers;
   FileSet Copies, Inputs;
 };
 

@@ -56,4 +56,9 @@ std::string withLineMarks(StringRef Path, const FileEdit &File) {
   return Result;
 }
 
+bool isCopyOf(StringRef Path, StringRef Text) {
+  Text.consume_front(ByteOrderMark);
+  return Text.starts_with("#line 1 " + stringLiteral(Path));
+}
+
 } // namespace attnquant::driver

@@ -13,6 +13,9 @@ namespace attnquant::driver {
 /// its own file name and number.
 std::string withLineMarks(llvm::StringRef Path, const FileEdit &File);
 
+/// Whether Text starts as withLineMarks starts it for this file.
+bool isCopyOf(llvm::StringRef Path, llvm::StringRef Text);
+
 } // namespace attnquant::driver
 
 #endif // ATTNQUANT_DRIVER_MIRRORTEXT_H

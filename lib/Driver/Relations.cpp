@@ -30,9 +30,6 @@ void Relations::surveyAll() {
       New.push_back(&Each);
   Threads.forEach("reading", New.size(), [&](size_t I) {
     New[I]->Surveyed = survey(New[I]->How, Files, Root);
-    if (!New[I]->Surveyed->Complete)
-      New[I]->Surveyed->Files.set_union(
-          scan(New[I]->How, Files, FindPrefix::Never).Users.Files);
   });
   for (Unit *Each : New)
     for (const InputFile *File : known(Each->Surveyed).Files)

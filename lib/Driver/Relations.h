@@ -7,6 +7,7 @@
 #include "Base/Types.h"
 #include "Driver/Workers.h"
 #include "Parse/Scan.h"
+#include "Parse/Survey.h"
 #include "Parse/Words.h"
 
 #include "llvm/ADT/MapVector.h"

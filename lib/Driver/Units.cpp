@@ -2,21 +2,25 @@
 
 #include "Base/Known.h"
 
+#include "clang/Driver/Options.h"
+
 #include <fmt/format.h>
 
 #include <set>
 
 using namespace llvm;
+using namespace clang::driver::options;
 
 namespace attnquant::driver {
 
 /// The source, with its macros, include folders and standard.
 static std::vector<std::string> reading(const Command &How) {
   std::vector<std::string> Words = {How.File};
-  for (StringRef Flag : {"-D", "-U", "-I", "-iquote", "-include", "-std="}) {
-    Words.push_back(Flag.str());
-    append_range(Words, How.valuesOf(Flag));
-  }
+  opt::InputArgList Flags = How.flags();
+  for (const opt::Arg *Flag :
+       Flags.filtered(OPT_D, OPT_U, OPT_I, OPT_iquote, OPT_include, OPT_Xclang,
+                      OPT_std_EQ))
+    Words.push_back(Flag->getAsString(Flags));
   return Words;
 }
 
@@ -41,7 +45,7 @@ bool UnitSet::needsScan(const Unit &Each) const {
       (!Run.forCMake() && !Run.Scope.isExcluded(Each.How.File)))
     return true;
   return any_of(
-             Each.How.valuesOf("-D"),
+             Each.How.flags().getAllArgValues(OPT_D),
              [&](StringRef Macro) { return Run.Files.mayHoldSites(Macro); }) ||
          any_of(known(Each.Surveyed).Files, [&](const InputFile *File) {
            return File->MayHoldAttention && !Run.Scope.isExcluded(File->Path);

@@ -1,5 +1,6 @@
 #include "Driver/Write.h"
 
+#include "Base/FileLock.h"
 #include "Base/Paths.h"
 #include "Driver/Fatal.h"
 #include "Parse/Commands.h"
@@ -9,9 +10,9 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
+#include <deque>
 #include <fcntl.h>
 #include <set>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,26 +20,6 @@ using namespace llvm;
 
 namespace attnquant::driver {
 namespace {
-
-/// Keeps other runs out of some folders. It leaves no file behind, and ends
-/// with the process.
-class FolderLocks {
-public:
-  /// The set's order is the same in every run, which rules out a deadlock.
-  explicit FolderLocks(const std::set<std::string> &Folders) {
-    for (const std::string &Folder : Folders)
-      if (int Handle = open(Folder.c_str(), O_RDONLY | O_CLOEXEC);
-          Handle >= 0) {
-        flock(Handle, LOCK_EX);
-        Handles.push_back(Handle);
-      }
-  }
-  FolderLocks(const FolderLocks &) = delete;
-  ~FolderLocks() { for_each(Handles, close); }
-
-private:
-  std::vector<int> Handles;
-};
 
 /// A fixed name, so that the next run clears up after one that was killed.
 std::string draftOf(StringRef Path) {
@@ -117,7 +98,10 @@ Error writeInPlace(const std::map<std::string, FileEdit> &Files,
   std::set<std::string> Folders;
   for (const auto &[Path, File] : Files)
     Folders.insert(sys::path::parent_path(Path).str());
-  FolderLocks Locks(Folders);
+  // The order is the same in every run, which rules out a deadlock.
+  std::deque<FileLock> Locks;
+  for (const std::string &Folder : Folders)
+    Locks.emplace_back(Folder);
 
   // Ctrl-C waits until the drafts are in place, or gone.
   sigset_t Interrupts = interruptSignals(), Before;
@@ -166,7 +150,7 @@ Error writeIfChanged(const std::string &Path, StringRef Text) {
   if (auto Problem = sys::fs::create_directories(
           Folder, /*IgnoreExisting=*/true, sys::fs::all_all))
     return cannot("create", Folder, Problem);
-  FolderLocks Lock({Folder});
+  FileLock Lock(Folder);
   if (Error Problem = writeDraft(Path, Text, /*Like=*/nullptr))
     return Problem;
   return publish(draftOf(Path), Path);

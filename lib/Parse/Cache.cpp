@@ -1,5 +1,6 @@
 #include "Parse/Cache.h"
 
+#include "Base/FileLock.h"
 #include "Base/Paths.h"
 #include "Parse/Precompile.h"
 
@@ -11,7 +12,6 @@
 #include <fmt/format.h>
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -104,15 +104,13 @@ Error Cache::fill(const std::string &Path, const Command &Unit,
 
   // One process builds while the others wait. The lock ends with its holder.
   std::string LockPath = Path + ".lock";
-  int Holder = open(LockPath.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666);
-  if (Holder < 0)
-    return cannot("write", LockPath, errnoAsErrorCode());
-  flock(Holder, LOCK_EX);
+  FileLock Holder(LockPath, O_CREAT | O_RDWR);
+  if (Holder.problem())
+    return cannot("write", LockPath, Holder.problem());
   std::string Draft = fmt::format("{}.{}.draft", Path, getpid());
   auto Release = make_scope_exit([&] {
     unlink(Draft.c_str());
     unlink(LockPath.c_str());
-    close(Holder);
   });
   // If the header does not compile, the unit's own parse will say why.
   if ((Header = load(Path)) || !(Header = precompile(Unit, Scanned, Files)))

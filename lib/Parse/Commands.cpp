@@ -1,9 +1,10 @@
 #include "Parse/Commands.h"
 
 #include "Base/Paths.h"
-#include "Parse/Invocation.h"
 #include "Parse/MirrorLayout.h"
+#include "Parse/Toolchain.h"
 
+#include "clang/Driver/Options.h"
 #include "clang/Driver/Types.h"
 #include "clang/Tooling/JSONCompilationDatabase.h"
 #include "llvm/Support/CommandLine.h"
@@ -13,12 +14,15 @@
 
 using namespace llvm;
 using namespace clang::tooling;
+namespace options = clang::driver::options;
 namespace types = clang::driver::types;
 
 namespace attnquant::driver {
 namespace {
 
 constexpr StringLiteral DatabaseName = "compile_commands.json";
+/// Written by tool/cmake/attnquant-rewrite.cmake.
+constexpr StringLiteral TargetMarker = ".attnquant-target";
 constexpr StringLiteral HowToMakeOne =
     "write one with 'cmake -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON' and "
     "name its folder with -p, or give the compiler flags after '--'";
@@ -87,8 +91,9 @@ void expandResponseFiles(Command &Unit) {
 
 Language languageOf(const Command &Unit) {
   types::ID Type = typeOf(Unit.File);
-  for (const std::string &Value : Unit.valuesOf("-x"))
-    Type = types::lookupTypeForTypeSpecifier(Value.c_str());
+  opt::InputArgList Flags = Unit.flags();
+  if (const opt::Arg *Given = Flags.getLastArg(options::OPT_x))
+    Type = types::lookupTypeForTypeSpecifier(Given->getValue());
   if (types::isCuda(Type) || types::isHIP(Type) ||
       sys::path::extension(Unit.File) == ".cuh" ||
       sys::path::stem(Unit.Arguments.front()) == "nvcc")
@@ -97,26 +102,44 @@ Language languageOf(const Command &Unit) {
                                                          : Language::Other;
 }
 
-/// CMake puts a target's objects below CMakeFiles/<target>.dir.
+/// CMake puts a target's objects below CMakeFiles/<target>.dir, or in a folder
+/// that is named by a hash, where attnquant_rewrite leaves the target's name.
 std::string targetOf(const Command &Unit) {
-  for (StringRef Object : Unit.valuesOf("-o"))
-    if (Object.contains(".dir/"))
-      return Object.split("CMakeFiles/").second.split(".dir/").first.str();
-  return "";
+  StringRef Object = Unit.flags().getLastArgValue(options::OPT_o);
+  if (Object.contains(".dir/"))
+    return Object.split("CMakeFiles/").second.split(".dir/").first.str();
+  std::string Target;
+  findUpward(sys::path::parent_path(Object), [&](StringRef Folder) {
+    auto Marker = MemoryBuffer::getFile(
+        joinPath(joinPath(Unit.Directory, Folder), TargetMarker));
+    if (Marker)
+      Target = (*Marker)->getBuffer();
+    return bool(Marker);
+  });
+  return Target;
 }
 
 void mapToOriginal(Command &Unit, const MirrorLayout &Layout) {
   Unit.Mirror = Layout.Folder;
   Unit.File = realPath(Layout.originalOf(Unit.File));
-  for (std::string &Argument : drop_begin(Unit.Arguments)) {
-    StringRef Path = Argument;
-    std::string Flag = Path.consume_front("-I") ? "-I" : "";
-    if (Path.empty() || Path.starts_with("-"))
-      continue;
-    std::string Real = realPath(joinPath(Unit.Directory, Path));
-    if (isBelow(Real, Layout.Folder))
-      Argument = Flag + Layout.originalOf(Real);
-  }
+  std::vector<std::string> Mapped = Unit.Arguments;
+  opt::InputArgList Flags = Unit.flags();
+  for (const opt::Arg *Flag :
+       Flags.filtered(options::OPT_INPUT, options::OPT__DASH_DASH,
+                      options::OPT_IncludePath_Group))
+    for (StringRef Path : Flag->getValues()) {
+      std::string Real = realPath(joinPath(Unit.Directory, Path));
+      if (!isBelow(Real, Layout.Folder))
+        continue;
+      // A value is the end of the flag's own word, or of a later one.
+      auto Words = drop_begin(Mapped, 1 + Flag->getIndex());
+      auto Word =
+          find_if(Words, [&](StringRef Each) { return Each.ends_with(Path); });
+      if (Word != Words.end())
+        Word->replace(Word->size() - Path.size(), Path.size(),
+                      Layout.originalOf(Real));
+    }
+  Unit.Arguments = std::move(Mapped);
 }
 
 /// The C++ commands, as models for the files that are not listed.
@@ -149,19 +172,13 @@ private:
 
 } // namespace
 
-std::vector<std::string> Command::valuesOf(StringRef Flag) const {
-  std::vector<std::string> Values;
-  bool Pending = false;
-  for (StringRef Argument : Arguments) {
-    if (Argument == "-Xclang" || Argument == "-include-pch")
-      continue;
-    if (!Pending && !Argument.consume_front(Flag))
-      continue;
-    Pending = Argument.empty();
-    if (!Pending)
-      Values.push_back(Argument.str());
-  }
-  return Values;
+opt::InputArgList Command::flags() const {
+  SmallVector<const char *, 64> Words;
+  for (const std::string &Word : drop_begin(Arguments))
+    Words.push_back(Word.c_str());
+  unsigned MissingAt, MissingCount;
+  return clang::driver::getDriverOptTable().ParseArgs(
+      Words, MissingAt, MissingCount, opt::Visibility(options::ClangOption));
 }
 
 bool isHeader(StringRef Path) {

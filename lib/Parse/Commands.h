@@ -3,6 +3,7 @@
 #ifndef ATTNQUANT_PARSE_COMMANDS_H
 #define ATTNQUANT_PARSE_COMMANDS_H
 
+#include "llvm/Option/ArgList.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>
@@ -34,8 +35,8 @@ struct Command {
   /// Why the command cannot be used, if so.
   std::string Problem = {};
 
-  /// For a flag that is written either "-Ivalue" or "-I value".
-  std::vector<std::string> valuesOf(llvm::StringRef Flag) const;
+  /// What follows the compiler, as Clang reads it. It points into Arguments.
+  llvm::opt::InputArgList flags() const;
 };
 
 bool isHeader(llvm::StringRef Path);

@@ -3,6 +3,7 @@
 #include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
 #include "Parse/Sources.h"
+#include "Parse/Toolchain.h"
 
 #include "clang/Basic/Version.h"
 #include "clang/Driver/Options.h"
@@ -12,12 +13,9 @@
 #include "clang/Lex/HeaderSearchOptions.h"
 #include "clang/Lex/PreprocessorOptions.h"
 #include "clang/Tooling/Tooling.h"
-#include "llvm/Option/ArgList.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
-
-#include <dlfcn.h>
 
 using namespace clang;
 using namespace llvm;
@@ -25,25 +23,6 @@ namespace options = clang::driver::options;
 
 namespace attnquant::driver {
 namespace {
-
-constexpr llvm::StringLiteral ResourceFolder =
-    "clang/" CLANG_VERSION_MAJOR_STRING;
-
-/// The folder that holds Clang's own headers, such as stddef.h. They go with
-/// the library that was loaded, wherever the tool itself has been moved.
-const std::string &libraryFolder() {
-  static const std::string Folder = [] {
-    Dl_info Library;
-    if (dladdr(reinterpret_cast<void *>(&getClangFullVersion), &Library)) {
-      std::string Loaded =
-          sys::path::parent_path(realPath(Library.dli_fname)).str();
-      if (holds(Loaded, ResourceFolder))
-        return Loaded;
-    }
-    return std::string(ATTNQUANT_LLVM_LIBRARY_DIR);
-  }();
-  return Folder;
-}
 
 /// Collects diagnostics as the compiler would print them.
 class Transcript {
@@ -92,12 +71,8 @@ std::vector<std::string> repairFlags(const Command &Unit,
 
   // Flags that come later win over this default, which LibTorch needs.
   std::vector<std::string> Flags = {Compiler, "-std=gnu++20"};
-  std::vector<const char *> Words;
-  for (const std::string &Word : drop_begin(Unit.Arguments))
-    Words.push_back(Word.c_str());
-  unsigned MissingAt, MissingCount;
-  opt::InputArgList Given = clang::driver::getDriverOptTable().ParseArgs(
-      Words, MissingAt, MissingCount, opt::Visibility(options::ClangOption));
+  ArrayRef<std::string> Words = ArrayRef(Unit.Arguments).drop_front();
+  opt::InputArgList Given = Unit.flags();
   for (auto It = Given.begin(); It != Given.end(); ++It) {
     const opt::Option &Kind = (*It)->getOption();
     size_t First = (*It)->getIndex();
@@ -108,12 +83,12 @@ std::vector<std::string> repairFlags(const Command &Unit,
     // After an unknown flag, the driver would not read its configuration files.
     if (Kind.matches(options::OPT_UNKNOWN) ||
         Kind.hasFlag(options::Unsupported))
-      Ignored += std::string("warning: unknown flag ") + Words[First] + "\n";
+      Ignored += "warning: unknown flag " + Words[First] + "\n";
     else
       Flags.insert(Flags.end(), Words.begin() + First, Words.begin() + End);
   }
-  Flags.insert(find(Flags, "--"), {"-w", "-fsyntax-only", "-resource-dir",
-                                   joinPath(libraryFolder(), ResourceFolder)});
+  Flags.insert(find(Flags, "--"),
+               {"-w", "-fsyntax-only", "-resource-dir", resourceFolder()});
   [[maybe_unused]] static const bool TargetsKnown =
       (InitializeAllTargetInfos(), true);
   tooling::addTargetAndModeForProgramName(Flags, Compiler);
@@ -133,10 +108,6 @@ private:
 };
 
 } // namespace
-
-std::string defaultCompiler() {
-  return joinPath(sys::path::parent_path(libraryFolder()), "bin/clang++");
-}
 
 Expected<std::shared_ptr<CompilerInvocation>>
 makeInvocation(const Command &Unit, std::string &Ignored) {
@@ -187,7 +158,8 @@ makeInvocation(const Command &Unit, std::string &Ignored) {
   HeaderSearchOptions &Search = Settings->getHeaderSearchOpts();
   // Clang's configuration files put their folders first; GCC has no such files.
   if (!sys::path::filename(Unit.Arguments.front()).contains("clang")) {
-    std::vector<std::string> Own = Unit.valuesOf("-isystem");
+    std::vector<std::string> Own =
+        Unit.flags().getAllArgValues(options::OPT_isystem);
     std::ranges::stable_partition(Search.UserEntries, [&](const auto &Folder) {
       return Folder.Group == frontend::System && is_contained(Own, Folder.Path);
     });

@@ -18,10 +18,6 @@ class FrontendAction;
 
 namespace attnquant::driver {
 
-/// The clang++ that belongs to the Clang library in use. It need not exist:
-/// its folder is where the standard library is looked for.
-std::string defaultCompiler();
-
 /// Settings that only parse: no outputs, warnings or precompiled headers.
 /// Flags that Clang does not know are left out, and described in Ignored.
 llvm::Expected<std::shared_ptr<clang::CompilerInvocation>>

@@ -91,6 +91,20 @@ public:
             {Current->User, &Line, To.User, false});
   }
 
+  void HasInclude(SourceLocation Name, StringRef, bool IsAngled,
+                  OptionalFileEntryRef File,
+                  SrcMgr::CharacteristicKind) override {
+    if (!Current || !Current->User)
+      return;
+    unsigned Offset = Manager.getFileOffset(Manager.getExpansionLoc(Name));
+    SmallString<256> Path;
+    if (File && !IsAngled)
+      (void)View.getRealPath(File->getName(), Path);
+    for (const Probe &Asked : Current->User->Probes)
+      if (Asked.Name.empty() && Asked.Begin == Offset)
+        Result.Users.Probes.push_back({&Asked, Path.str().str()});
+  }
+
   void MacroDefined(const Token &Name, const MacroDirective *Macro) override {
     changed(Name);
     if (Current && (Current->User || Current->LibTorch))

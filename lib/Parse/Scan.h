@@ -4,7 +4,8 @@
 #ifndef ATTNQUANT_PARSE_SCAN_H
 #define ATTNQUANT_PARSE_SCAN_H
 
-#include "Parse/Survey.h"
+#include "Parse/Commands.h"
+#include "Parse/Reach.h"
 
 #include <memory>
 #include <optional>

@@ -13,15 +13,44 @@ namespace scan = clang::dependency_directives_scan;
 namespace attnquant::driver {
 namespace {
 
-IncludeLine includeLine(StringRef Text, ArrayRef<scan::Token> Tokens) {
+IncludeLine includeLine(StringRef Text, ArrayRef<scan::Token> Tokens,
+                        bool Next) {
   ArrayRef<scan::Token> Operand = Tokens.drop_front(2);
-  IncludeLine Line{Tokens.front().Offset, Operand.front().Offset,
-                   Operand.back().getEnd(), "", false};
+  IncludeLine Line{Tokens.front().Offset,
+                   Operand.front().Offset,
+                   Operand.back().getEnd(),
+                   "",
+                   false,
+                   Next};
   StringRef Spelling = Text.slice(Line.Begin, Line.End);
   Line.Angled = Spelling.starts_with("<");
   if (Line.Angled || Spelling.starts_with("\""))
     Line.Name = Spelling.drop_front().substr(0, Spelling.size() - 2).str();
   return Line;
+}
+
+/// In a condition, a string can only be a file's name, also where a macro
+/// passes it on to __has_include.
+void readProbes(InputFile &File, ArrayRef<scan::Token> Tokens,
+                bool IsCondition) {
+  auto Spelling = [&](size_t I) {
+    return File.Text.substr(Tokens[I].Offset, Tokens[I].Length);
+  };
+  for (size_t I = 2; I < Tokens.size(); ++I) {
+    bool IsOperand = Spelling(I - 2) == "__has_include" &&
+                     Tokens[I - 1].is(clang::tok::l_paren);
+    if (Tokens[I].is(clang::tok::string_literal) && Spelling(I).size() > 2 &&
+        (IsOperand || IsCondition))
+      File.Probes.push_back({Tokens[I].Offset, Tokens[I].getEnd(),
+                             Spelling(I).drop_front().drop_back().str()});
+    if (!IsOperand || !IsCondition || !Tokens[I].is(clang::tok::raw_identifier))
+      continue;
+    size_t First = I;
+    for (int Depth = 1; Depth > 0 && ++I < Tokens.size();)
+      Depth +=
+          Tokens[I].is(clang::tok::l_paren) - Tokens[I].is(clang::tok::r_paren);
+    File.Probes.push_back({Tokens[First].Offset, Tokens[I - 1].getEnd(), ""});
+  }
 }
 
 void readDirectives(InputFile &File) {
@@ -31,6 +60,8 @@ void readDirectives(InputFile &File) {
     return;
   int Depth = 0;
   for (const scan::Directive &Line : Directives) {
+    if (is_contained({scan::pp_if, scan::pp_elif, scan::pp_define}, Line.Kind))
+      readProbes(File, Line.Tokens, Line.Kind != scan::pp_define);
     switch (Line.Kind) {
     case scan::pp_if:
     case scan::pp_ifdef:
@@ -41,11 +72,13 @@ void readDirectives(InputFile &File) {
       --Depth;
       break;
     case scan::pp_include:
+    case scan::pp_include_next:
     case scan::pp_import:
       if (auto Words = Line.Tokens.take_until(
               [](const scan::Token &Word) { return Word.is(clang::tok::eod); });
           Words.size() > 2)
-        File.Includes.push_back(includeLine(File.Text, Words));
+        File.Includes.push_back(
+            includeLine(File.Text, Words, Line.Kind == scan::pp_include_next));
       break;
     case scan::cxx_module_decl:
     case scan::cxx_import_decl:

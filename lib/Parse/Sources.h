@@ -24,6 +24,16 @@ struct IncludeLine {
   /// Empty when a macro gives the name.
   std::string Name;
   bool Angled;
+  /// It is an #include_next.
+  bool Next;
+};
+
+/// A name that __has_include may look for beside its own file.
+struct Probe {
+  /// The offsets around the name, or around the macro that gives it.
+  unsigned Begin, End;
+  /// Empty when a macro gives the name.
+  std::string Name;
 };
 
 struct InputFile {
@@ -31,6 +41,7 @@ struct InputFile {
   std::string Path;
   llvm::StringRef Text;
   std::vector<IncludeLine> Includes = {};
+  std::vector<Probe> Probes = {};
   bool MayHoldAttention = false;
   /// The line of its first C++20 module or import declaration outside any #if.
   unsigned ModuleLine = 0;

@@ -1,6 +1,8 @@
 #include "Parse/Survey.h"
 
 #include "Base/Paths.h"
+#include "Parse/Scan.h"
+#include "Parse/SearchPath.h"
 
 #include "llvm/Support/Path.h"
 
@@ -9,88 +11,97 @@ using namespace llvm;
 namespace attnquant::driver {
 namespace {
 
+using Kind = SearchFolder::Kind;
+
 class Surveyor {
 public:
   Surveyor(const Command &Unit, Sources &Files, StringRef Root)
-      : Unit(Unit), Files(Files), Root(Root), View(Files.open(Unit.Directory)) {
-    for (StringRef Flag : {"-iquote", "-I", "-isystem", "-idirafter"})
-      for (const std::string &Path : Unit.valuesOf(Flag))
-        Folders.push_back({joinPath(Unit.Directory, Path), Flag == "-iquote",
-                           Flag != "-iquote" && Flag != "-I"});
-  }
+      : Unit(Unit), Files(Files), Root(Root), View(Files.open(Unit.Directory)),
+        Search(searchPathOf(Unit)), NeedsScanner(!Search.OnlyFolders) {}
 
   Reach run() {
     const InputFile *Main = Files.read(*View, Unit.File);
     if (!Main)
       return {};
     Result.Files.insert(Main);
-    Pending.push_back({Main, Unit.File, false});
-    for (const std::string &Name :
-         expandForcedIncludes(Unit.valuesOf("-include"), Unit.Directory))
-      follow(nullptr, nullptr, Name, {Unit.Directory, true, false});
-    while (!Pending.empty()) {
-      auto [File, Path, System] = Pending.pop_back_val();
-      Folder Own{sys::path::parent_path(Path).str(), true, System};
-      for (const IncludeLine &Line : File->Includes)
-        if (Line.Name.empty())
-          Result.Complete = false;
-        else
-          follow(File, &Line, Line.Name, Own);
+    Pending.push_back({Main, sys::path::parent_path(Unit.File).str(), false});
+    for (const std::string &Name : Search.Forced)
+      follow({nullptr, Unit.Directory, false}, nullptr, Name);
+    while (!Pending.empty())
+      visit(Pending.pop_back_val());
+    if (NeedsScanner) {
+      Reach Exact = scan(Unit, Files, FindPrefix::Never).Users;
+      Result.Files.set_union(Exact.Files);
+      append_range(Result.Inclusions, Exact.Inclusions);
+      append_range(Result.Probes, Exact.Probes);
     }
     return std::move(Result);
   }
 
 private:
-  struct Folder {
-    std::string Path;
-    bool QuotedOnly;
-    bool System;
-  };
   struct Visit {
+    /// Null for the flags.
     const InputFile *File;
-    /// As it was found: a quoted include looks beside a link, not its target.
-    std::string Path;
+    /// Where it was found: a quoted name is sought beside a link, not beside
+    /// its target.
+    std::string Folder;
     bool System;
   };
 
-  void follow(const InputFile *From, const IncludeLine *Line, StringRef Name,
-              const Folder &Own) {
-    auto Try = [&](const Folder &In) {
-      if (In.QuotedOnly && Line && Line->Angled)
+  void visit(const Visit &Here) {
+    for (const IncludeLine &Line : Here.File->Includes)
+      if (Line.Name.empty() || Line.Next)
+        NeedsScanner = true;
+      else
+        follow(Here, &Line, Line.Name);
+    for (const Probe &Asked : Here.File->Probes) {
+      std::string Path = joinPath(Here.Folder, Asked.Name);
+      if (Asked.Name.empty())
+        NeedsScanner = true;
+      else
+        Result.Probes.push_back({&Asked, isFile(Path) ? Path : ""});
+    }
+  }
+
+  bool isFile(StringRef Path) const {
+    auto Status = View->status(Path);
+    return Status && !Status->isDirectory();
+  }
+
+  void follow(const Visit &From, const IncludeLine *Line, StringRef Name) {
+    auto Try = [&](const SearchFolder &In) {
+      if (In.Is == Kind::Quoted && Line && Line->Angled)
         return false;
       std::string Path = joinPath(In.Path, Name);
-      if (auto Status = View->status(Path); !Status || Status->isDirectory())
+      if (!isFile(Path))
         return false;
-      if (Files.isLibTorch(Path) || Files.isRuntime(Path))
+      if (In.Is == Kind::Compilers || Files.isLibTorch(Path) ||
+          Files.isRuntime(Path))
         return true;
       const InputFile *To = Files.read(*View, Path);
-      bool System = In.System || Own.System;
+      bool System = In.Is == Kind::System || From.System;
       if (!To || (System && !isBelow(To->Path, Root)))
         return true;
-      Result.Inclusions.push_back({From, Line, To, System});
+      Result.Inclusions.push_back({From.File, Line, To, System});
       if (Result.Files.insert(To))
-        Pending.push_back({To, Path, System});
+        Pending.push_back({To, sys::path::parent_path(Path).str(), System});
       return true;
     };
-    if (!Try(Own))
-      (void)any_of(Folders, Try);
+    if (!Try({From.Folder, Kind::Quoted}))
+      (void)any_of(Search.Folders, Try);
   }
 
   const Command &Unit;
   Sources &Files;
   StringRef Root;
   IntrusiveRefCntPtr<Snapshot> View;
-  std::vector<Folder> Folders;
+  const SearchPath &Search;
+  bool NeedsScanner;
   SmallVector<Visit> Pending;
   Reach Result;
 };
 
 } // namespace
-
-bool Reach::mayHoldAttention() const {
-  return any_of(Files,
-                [](const InputFile *File) { return File->MayHoldAttention; });
-}
 
 Reach survey(const Command &Unit, Sources &Files, StringRef Root) {
   return Surveyor(Unit, Files, Root).run();

@@ -1,6 +1,7 @@
 """--output-dir, by hand and from the manual's Makefile."""
 
 import re
+import shutil
 import time
 
 from scratch import CHECKOUT, CLANG, FLAGS, GCC, HEADER, INLINE, SOURCE, TOOL, ScratchTest
@@ -30,6 +31,73 @@ class Mirror(ScratchTest):
         )
         self.run_mirrored("app/main.cpp", "src/attention.cpp", flags=["-Isrc"])
         self.assertEqual(self.read("src/attention.h"), HEADER)
+
+    def header_only(self):
+        self.write("include/attention.h", "#pragma once\n" + INLINE)
+        self.write("main.cpp", MAIN)
+
+    def test_every_way_of_naming_a_folder_reaches_the_copy(self):
+        self.header_only()
+        self.write("include/wrapper/attention.h", "#include_next <attention.h>\n")
+        for flags in (
+            ["--include-directory=include"],
+            ["-Wp,-Iinclude"],
+            ["-Xpreprocessor", "-I", "-Xpreprocessor", "include"],
+            ["-iprefix", "./", "-iwithprefixbefore", "include"],
+            ["-Iinclude/wrapper", "-Iinclude"],
+        ):
+            with self.subTest(flags):
+                self.run_mirrored("main.cpp", flags=flags)
+                shutil.rmtree(self.root / "out")
+        for folders in (f"/nowhere:{self.root}/include", "include"):
+            self.env["CPATH"] = folders
+            self.run_mirrored("main.cpp")
+            shutil.rmtree(self.root / "out")
+
+    def test_a_system_header_from_the_environment_includes_the_copy(self):
+        self.header_only()
+        self.write("vendor/vendor.h", '#include "../include/attention.h"\n')
+        self.write("main.cpp", "#include <vendor.h>\n" + MAIN)
+        self.write("other.cpp", '#include "attention.h"\n')
+        self.env["CPLUS_INCLUDE_PATH"] = str(self.root / "vendor")
+        self.run_mirrored("main.cpp", "other.cpp", flags=["-Iinclude"])
+
+    def test_a_wrapper_of_a_system_header_stays_the_original(self):
+        self.header_only()
+        self.write("include/math.h", "#ifndef OWN\n#define OWN\n#include_next <math.h>\n#endif\n")
+        self.write("main.cpp", "#include <math.h>\ndouble (*root)(double) = sqrt;\n" + MAIN)
+        self.run_mirrored("main.cpp", flags=["-Iinclude"])
+
+    def test_has_include_answers_as_in_the_original(self):
+        self.header_only()
+        self.write("beside.h", "")
+        self.write("include/gone.h", "#define GONE\n")
+        (self.root / "link.h").symlink_to("include/attention.h")
+        conditions = [
+            '__has_include("beside.h")',
+            '__has_include ( "link.h" )',
+            '__has_include("../my project/beside.h")',
+            'HAS("beside.h")',
+            "HAS_BESIDE",
+            "__has_include(NAME)",
+            "__has_include(QUOTE(beside.h))",
+            '!__has_include("absent.h")',
+            "!__has_include(QUOTE(absent.h))",
+        ]
+        self.write(
+            "main.cpp",
+            '#define HAS(x) __has_include(x)\n#define HAS_BESIDE __has_include("beside.h")\n'
+            '#define NAME "beside.h"\n#define QUOTE(x) #x\n'
+            + "".join(f"#if 0\n#elif {each}\n#else\n#error\n#endif\n" for each in conditions)
+            + '#if __has_include("include/gone.h")\n#include "include/gone.h"\n#endif\n'
+            + MAIN,
+        )
+        self.run_mirrored("main.cpp", flags=["-Iinclude"])
+        macros = [GCC, *FLAGS, "-Iinclude", "-E", "-dM", "out/main.cpp"]
+        self.assertIn("#define GONE", self.call(*macros).out)
+        (self.root / "include/gone.h").unlink()
+        self.alone("--output-dir=out", "main.cpp", flags=["-Iinclude"])
+        self.assertNotIn("#define GONE", self.call(*macros).out)
 
     def test_a_forced_include_stays_the_original(self):
         self.split_class()
