@@ -18,14 +18,14 @@ using namespace llvm;
 namespace attnquant::driver {
 namespace {
 
-/// For each block of a namespace, the writer searches all the others for one
-/// that is marked so, and LibTorch opens `at` thousands of times.
-void markNamespacesReferenced(const DeclContext &Scope) {
-  for (Decl *Each : Scope.decls())
-    if (auto *Namespace = dyn_cast<NamespaceDecl>(Each)) {
-      Namespace->setReferenced();
-      markNamespacesReferenced(*Namespace);
-    }
+/// For each block of a namespace, Sema and the writer search all the others for
+/// one that is marked so, and LibTorch opens `at` thousands of times.
+void markNamespacesReferenced(Decl &Outer) {
+  if (auto *Namespace = dyn_cast<NamespaceDecl>(&Outer)) {
+    Namespace->setReferenced();
+    for (Decl *Inner : Namespace->decls())
+      markNamespacesReferenced(*Inner);
+  }
 }
 
 class Generator : public PCHGenerator {
@@ -40,9 +40,10 @@ public:
     skipInstantiation(*Function);
   }
 
-  void HandleTranslationUnit(ASTContext &Context) override {
-    markNamespacesReferenced(*Context.getTranslationUnitDecl());
-    PCHGenerator::HandleTranslationUnit(Context);
+  bool HandleTopLevelDecl(DeclGroupRef Group) override {
+    for (Decl *Each : Group)
+      markNamespacesReferenced(*Each);
+    return true;
   }
 };
 
