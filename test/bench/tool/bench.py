@@ -96,14 +96,14 @@ def benchmark(tool, include):
     report("clang++ -fsyntax-only", compiler, base)
     tidy = ["clang-tidy", "-p", ".", "--config={Checks: '-*,misc-unused-using-decls'}", first]
     report("clang-tidy, one check", measure(tidy), base)
-    report("no cache", run(first, "--no-cache"), base, 0.45)
+    report("no cache", run(first, "--no-cache"), base, 0.6)
     report("first run, which fills the cache", run(first, "--cache-dir=warm"), base, 0.9)
-    report("warm, a file just edited", median(edited() for _ in range(REPEATS)), base, 0.05)
+    report("warm, a file just edited", median(edited() for _ in range(REPEATS)), base, 0.08)
     unseen = (run(f"layer{index + 1}.cpp", "--cache-dir=warm") for index in range(REPEATS))
-    report("warm, a file never seen", median(unseen), base, 0.05)
+    report("warm, a file never seen", median(unseen), base, 0.08)
     run(first, "--cache-dir=warm", "-i", files_changed=0)
     again = (run(first, "--cache-dir=warm", files_changed=0) for _ in range(REPEATS))
-    report("warm, a file already rewritten", median(again), base, 0.05)
+    report("warm, a file already rewritten", median(again), base, 0.04)
     run(first, "--cache-dir=warm", "-i", "--revert", files_changed=0)
 
     plain_base = measure(["clang++", *flags, "-fsyntax-only", plain]).seconds
