@@ -1,6 +1,7 @@
 #include "Driver/Verify.h"
 
 #include "Base/Known.h"
+#include "Driver/Passed.h"
 #include "Driver/Trials.h"
 #include "Plan/Rewrite.h"
 
@@ -52,7 +53,8 @@ class Verifier {
 public:
   Verifier(const Session &Run, UnitSet &Units, Cache &Headers,
            const Program &Code, Rewrite &Draft)
-      : Run(Run), Units(Units), Headers(Headers), Code(Code), Draft(Draft) {}
+      : Run(Run), Units(Units), Headers(Headers), Code(Code), Draft(Draft),
+        Passed(Run) {}
 
   std::vector<Finding> run() {
     for (const Class *Owner : Draft.owners())
@@ -69,12 +71,16 @@ public:
       for (Check &Each : Affected)
         refuseGuilty(Each);
     } while (Refused.size() > RefusedBefore);
+    std::vector<std::string> Keys;
     for (const Check &Each : Affected)
-      if (const auto &Error = Each.Parses->whyBroken())
+      if (auto Error = Each.Parses ? Each.Parses->whyBroken() : std::nullopt)
         Findings.push_back(
             unchecked(Each.Subject->How,
                       "it does not compile without them: " + Error->Message,
                       notesOn(*Error)));
+      else
+        Keys.push_back(Each.Key);
+    Passed.replaceWith(Keys);
     noteCuda();
     return std::move(Findings);
   }
@@ -86,6 +92,8 @@ private:
     std::vector<const Class *> Classes;
     std::unique_ptr<Trials> Parses = {};
     Guilty Verdict = {};
+    /// With the edits of Classes.
+    std::string Key = {};
   };
 
   /// Notes the class's files, and the lines at which an error would suggest it.
@@ -155,14 +163,20 @@ private:
   }
 
   void judge(Check &Each) {
+    erase_if(Each.Classes,
+             [&](const Class *Owner) { return Refused.contains(Owner); });
+    Each.Key = PassedUnits::keyOf(
+        *Each.Subject, editsOf(Each, BitVector(Each.Classes.size(), true)));
+    if (Each.Classes.empty() || Passed.contains(Each.Key))
+      return;
     if (!Each.Parses)
       Each.Parses =
           std::make_unique<Trials>(*Each.Subject, Code, Run.Files, Headers);
-    erase_if(Each.Classes,
-             [&](const Class *Owner) { return Refused.contains(Owner); });
+    findGuilty(Each);
+  }
+
+  void findGuilty(Check &Each) {
     size_t Count = Each.Classes.size();
-    if (Count == 0)
-      return;
     auto Try = [&](const BitVector &Made) {
       return Each.Parses->errorsWith(editsOf(Each, Made));
     };
@@ -208,6 +222,7 @@ private:
   Cache &Headers;
   const Program &Code;
   Rewrite &Draft;
+  PassedUnits Passed;
   std::mutex Lock;
 
   /// The classes that have edits.

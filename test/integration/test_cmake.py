@@ -97,6 +97,39 @@ class Rewrite(ScratchTest):
     def test_make_and_clang(self):
         self.daily_use("Unix Makefiles", CLANG)
 
+    def test_a_later_edit_that_the_rewrite_would_break(self):
+        self.configure()
+        self.build()
+        self.assert_quantizers_ran(3)
+        self.write("src/size.cpp", SIZE + "static_assert(sizeof(AttentionImpl) == 8);\n")
+        self.assertIn("[does-not-compile]", self.build())
+        self.assert_quantizers_ran(0)
+        self.write("src/size.cpp", SIZE)
+        self.build()
+        self.assert_quantizers_ran(3)
+
+    def test_only_the_units_that_changed_are_checked_again(self):
+        """A parse is seen by the cache entry that it leaves, and size.cpp has its own."""
+        # With these names, only a check has reason to parse size.cpp.
+        files = {"src/net.h": HEADER, "src/attention.cpp": SOURCE, "src/size.cpp": SIZE}
+        for name, text in files.items():
+            self.write(name, text.replace("Attention", "Net").replace("attention.h", "net.h"))
+        self.configure("", LIBRARY.replace("SIZE=sizeof", '"SIZE=sizeof;STAND_IN_VERSION=2"'))
+        for name, entries in (("src/size.cpp", 2), ("src/attention.cpp", 1), ("src/net.h", 2)):
+            shutil.rmtree(self.cache, ignore_errors=True)
+            self.write(name, self.read(name) + "\n")
+            self.build()
+            self.assertEqual(len(list(self.cache.glob("llvmcache-*"))), entries, name)
+
+    def test_the_runtime_raises_an_older_standard(self):
+        self.write("src/attention.h", HEADER + "#include <source_location>\n")
+        self.write("main.cpp", MAIN + "std::source_location needs_cxx20;\n")
+        top = "target_compile_features(attnquant::runtime INTERFACE cxx_std_20)\n" + APP
+        top += "set_target_properties(net app PROPERTIES CXX_STANDARD 17)\n"
+        self.configure(top)
+        self.assertNotIn("[not-checked]", self.build())
+        self.assert_quantizers_ran(3)
+
     def test_a_deleted_mirror_comes_back(self):
         for generator in ("Ninja", "Unix Makefiles"):
             self.configure(generator=generator)
