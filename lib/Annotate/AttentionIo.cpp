@@ -82,7 +82,7 @@ void IoWraps::addResult(const Value &Product, const Wrap &Operand,
       !Present->Syntax->Children[0].Name.ends_with("_bmm_quantizer"))
     W = describePresent(*Present);
   else if (isOwnCode(Product, Operand) &&
-           !lookupOp(Product.Syntax->Name).InPlace)
+           !lookupOp(Product.Syntax->Name).isInPlace())
     W = wrapExpression(*Product.In, *Product.Syntax, Product.When);
   add(W, Product, Role, Role + "_quantizer", std::move(Layout));
 }
@@ -110,7 +110,7 @@ void IoWraps::extend(Proposal &P) {
   Wrap Q = P.Operands.front(), V = P.Operands.back();
   if (&Score == &Context) {
     Hidden = {"scores", "weights"};
-    addResult(Context, Q, "context", Context.Text);
+    addResult(Context, Q, "context", Context.Equation);
   } else {
     Equation First = known(Equation::of(Score)),
              Second = known(Equation::of(Context));

@@ -79,10 +79,10 @@ const Value *CachePlacer::findOtherUse(const Value &Entry, Role R,
       bool IsOperand = V.Kind == Op::Product || V.Kind == Op::Attention;
       if (isMove(V.Kind) || isGather(V.Kind))
         Holding.insert(&V);
-      else if (IsOperand
-                   ? !AtProducts.hasRole(V, Side, R)
-                   : !IsStored && isTensor(V.Kind) && V.Kind < Op::External &&
-                         V.In->Path == Entry.In->Path)
+      else if (IsOperand ? !AtProducts.hasRole(V, Side, R)
+                         : !IsStored && isTensor(V.Kind) &&
+                               !has(V.Kind, trait::Unseen) &&
+                               V.In->Path == Entry.In->Path)
         return &V;
     }
   return nullptr;
@@ -96,7 +96,7 @@ std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
   auto IsOwn = [&] {
     auto Roles = EntryRoles.find(Written);
     bool IsExpression =
-        Written->Kind != Node::Library || !lookupOp(Written->Name).InPlace;
+        Written->Kind != Node::Library || !lookupOp(Written->Name).isInPlace();
     return In->Object == Owner && Written->mayBeTensor() && IsExpression &&
            (Roles == EntryRoles.end() || Roles->second.size() == 1);
   };

@@ -186,10 +186,12 @@ static void annotateLayers(Subject &S, Op Kind) {
       quantizersByInput(S.G);
   std::set<const Node *> Seen;
   for (const Value &V : S.G.Values) {
-    bool IsContainer = V.Syntax->Kind == Node::Invoke && V.Through;
+    bool IsContainer = V.Syntax->Kind == Node::Invoke && V.Layer;
     const Value *Contained =
-        IsContainer ? findContained(*V.Through, Kind) : nullptr;
-    if ((V.Kind != Kind && !Contained) || !S.owns(V.In) ||
+        IsContainer ? findContained(*V.Layer, Kind) : nullptr;
+    // A `linear` of two activations has become a product.
+    Op Called = V.Kind == Op::Product ? lookupOp(V.Syntax->Name).Kind : V.Kind;
+    if ((Called != Kind && !Contained) || !S.owns(V.In) ||
         !Seen.insert(V.Syntax).second)
       continue;
     const std::string &Name = (Contained ? Contained : &V)->Syntax->Name;

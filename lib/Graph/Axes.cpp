@@ -38,7 +38,7 @@ std::optional<unsigned> axisOf(const Value *Argument, unsigned Rank) {
 }
 
 static std::optional<ArrayRef<const Value *>> listOf(const Value *Argument) {
-  if (Argument && Argument->Kind == Op::Tuple && Argument->HasNumber)
+  if (Argument && Argument->Kind == Op::Tuple && Argument->IsOrdered)
     return Argument->Inputs;
   return std::nullopt;
 }
@@ -191,7 +191,7 @@ static unsigned broadcastRank(ArrayRef<const Value *> Inputs) {
 }
 
 static unsigned productRank(const Value &V) {
-  auto [Operands, Result] = StringRef(V.Text).split("->");
+  auto [Operands, Result] = StringRef(V.Equation).split("->");
   if (!Result.contains('.'))
     return Result.size();
   size_t Unnamed = 0;
@@ -234,7 +234,7 @@ unsigned inferRank(const Value &V) {
   case Op::Elementwise:
     return broadcastRank(V.Inputs);
   default:
-    if (!takesValues(V.Kind) || V.Kind > Op::Convolution || First == 0)
+    if (!has(V.Kind, trait::MapsAxes) || First == 0)
       return 0;
     std::optional<AxisMap> Map = axisMap(V, First);
     return Map ? Map->size() : 0;
@@ -308,9 +308,9 @@ static std::optional<std::string> unreshapedPattern(const Value &V,
   // `x.view({x.size(0), x.size(1), heads, -1})` says where the tokens were.
   auto Sizes = listOf(V.input(1));
   const Value *Size = Sizes ? (*Sizes)[Token] : nullptr;
-  bool IsOwnSize = Size && Size->Kind == Op::Size && Size->HasNumber &&
+  bool IsOwnSize = Size && Size->Kind == Op::Size && Size->Axis &&
                    skipArguments(Size->input(0)) == skipArguments(V.input(0));
-  if (IsOwnSize && Size->Number == 0)
+  if (IsOwnSize && Size->Axis == 0)
     return "t.d";
   if (V.input(0)->Rank == Output.size())
     return Output.str();
@@ -355,7 +355,7 @@ std::set<Axes> axesBefore(const Value &V, const std::set<Axes> &Possible) {
 }
 
 bool swapsLastTwo(const Value &V, unsigned Rank) {
-  if (V.Kind < Op::Transpose || V.Kind > Op::MoveAxis)
+  if (!has(V.Kind, trait::Permutes))
     return false;
   std::vector<Axes> Possible = expandPattern(".td", Rank ? Rank : V.Rank);
   return !Possible.empty() && llvm::all_of(Possible, [&](Axes Labels) {

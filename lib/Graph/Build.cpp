@@ -23,7 +23,7 @@ void Interpreter::runRoot(const Function &F, const Value *Object) {
   for (size_t I = FirstClosure; I < Closures.size(); ++I) {
     const Value &Closure = *Closures[I];
     IsReachable = true;
-    if (!Entered.contains(&Closure.In->Code->Lambdas[Closure.Number]))
+    if (!Entered.contains(&Closure.In->Code->Lambdas[Closure.Syntax->Number]))
       enterClosure(Closure, *Closure.Syntax, {}, {}, /*Escapes=*/true);
   }
   IsReachable = true;

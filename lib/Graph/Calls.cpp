@@ -11,7 +11,7 @@ namespace attnquant {
 /// What an unseen function returns may differ from call to call.
 constexpr unsigned ExternalOrigin = 63;
 
-const Value *Interpreter::unknownParameter(const Frame &In, unsigned Index) {
+const Value *Interpreter::unknownParameter(Frame &In, unsigned Index) {
   Value *V = make(Op::Input, In.Code->Body);
   // What a constructor is given stays the same from then on.
   if (In.Closure || !In.Code->IsConstructor) {
@@ -19,6 +19,7 @@ const Value *Interpreter::unknownParameter(const Frame &In, unsigned Index) {
     auto Bit = OriginBits.try_emplace({Body ? Body : In.Code, Index},
                                       OriginBits.size());
     V->Origins = uint64_t{1} << (Bit.first->second % ExternalOrigin);
+    In.Given |= V->Origins;
   }
   return V;
 }
@@ -29,6 +30,7 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
       New.Closure ? static_cast<const Routine &>(*New.Closure) : *New.Code;
   Entered.insert(&Body);
   New.Caller = Here.In;
+  New.Given = Here.In ? Here.In->Given : uint64_t{1} << ExternalOrigin;
   New.Path = Paths
                  .try_emplace({Here.In ? Here.In->Path : 0, New.Call, &Body},
                               Paths.size() + 1)
@@ -137,7 +139,7 @@ const Value *Interpreter::enterClosure(const Value &Closure, const Node &Call,
   New.Maker = Closure.In;
   New.Code = Closure.In->Code;
   New.Object = Closure.In->Object;
-  New.Closure = &New.Code->Lambdas[Closure.Number];
+  New.Closure = &New.Code->Lambdas[Closure.Syntax->Number];
   // One that a constructor or another method left in a member.
   const Frame *Running = Here.In;
   while (Running && Running != New.Maker)
@@ -165,7 +167,7 @@ const Value *Interpreter::applyLayer(const Value &Layer, const Node &Call,
     return callUnseen(Op::Opaque, Call, Arguments);
   Value *Result = make(IsKnown ? lookupOp(Name).Kind : Op::Opaque, Call,
                        flatten(Arguments));
-  Result->Through = &Layer;
+  Result->Layer = &Layer;
   return Result;
 }
 

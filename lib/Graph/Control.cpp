@@ -91,18 +91,11 @@ const Value *Interpreter::run(const Node &N) {
   case Node::Record:
     return makeRecord(N);
   case Node::Integer:
+    return makeInteger(N, N.Number);
   case Node::String:
-  case Node::Closure: {
-    Value *V = make(N.Kind == Node::Integer  ? Op::Integer
-                    : N.Kind == Node::String ? Op::String
-                                             : Op::Closure,
-                    N);
-    V->Number = N.Number;
-    V->Text = N.Name;
-    if (N.Kind == Node::Closure)
-      Closures.push_back(V);
-    return V;
-  }
+    return make(Op::String, N);
+  case Node::Closure:
+    return Closures.emplace_back(make(Op::Closure, N));
   case Node::Operator:
     return runOperator(N);
   case Node::Library:
@@ -261,7 +254,7 @@ const Value *Interpreter::phi(const Values &Options, const Node &N) {
   auto All = [&](auto Predicate) { return llvm::all_of(Distinct, Predicate); };
   if (All([](const Value *V) { return V->Kind == Op::Tuple; })) {
     if (!All([&](const Value *V) {
-          return V->HasNumber && V->Inputs.size() == First->Inputs.size();
+          return V->IsOrdered && V->Inputs.size() == First->Inputs.size();
         }))
       return makeTuple(N, flatten(Distinct.getArrayRef()), /*IsOrdered=*/false);
     Values Elements;
@@ -272,7 +265,7 @@ const Value *Interpreter::phi(const Values &Options, const Node &N) {
           N));
     return makeTuple(N, Elements);
   }
-  if (All([](const Value *V) { return V->Kind < Op::Tuple; }))
+  if (All([](const Value *V) { return has(V->Kind, trait::Plain); }))
     return make(Op::Scalar, N);
   return make(Op::Phi, N, Distinct.getArrayRef());
 }

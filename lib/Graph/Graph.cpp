@@ -16,7 +16,7 @@ bool areExclusive(const Guard *A, const Guard *B) {
 llvm::ArrayRef<const Value *> Value::sources() const {
   if (isMove(Kind))
     return llvm::ArrayRef(Inputs).take_front();
-  if (takesValues(Kind) || Kind == Op::Tuple || Kind == Op::Object)
+  if (takesValues(Kind) || has(Kind, trait::Container))
     return Inputs;
   return {};
 }

@@ -43,6 +43,9 @@ struct Frame {
   const Value *Result = nullptr;
   /// Equal for frames that were reached through the same calls.
   unsigned Path = 0;
+  /// The origins that come with this call of the module, as opposed to those
+  /// that another method left in its members.
+  uint64_t Given = 0;
 
   Place place(const Node &N) const { return Code->File->place(N.Offset); }
 };
@@ -60,13 +63,18 @@ struct Value {
   /// For a product or attention, the operands' expressions, where they are
   /// written in the call. For an Argument, the caller's.
   llvm::SmallVector<const Node *, 3> Written;
-  /// For a Write, the view of the first input that is written, if not all of
-  /// it. For a call of a container of layers, the container.
-  const Value *Through = nullptr;
+  /// The view of the first input that a Write fills, if not all of it.
+  const Value *View = nullptr;
+  /// The layer that a call through a container of layers runs.
+  const Value *Layer = nullptr;
+  /// An Integer's value, or what a Rank adds.
   int64_t Number = 0;
-  bool HasNumber = false;
-  /// A string, a product's equation or attention's layout.
-  std::string Text;
+  /// The axis that a Size measures.
+  std::optional<int64_t> Axis;
+  /// A Tuple whose inputs are its elements. Otherwise one stands for them all.
+  bool IsOrdered = false;
+  /// A Product's equation, or the layout in which Attention takes q, k and v.
+  std::string Equation;
   /// A bit for each parameter that it depends on.
   uint64_t Origins = 0;
   /// A learned parameter, perhaps moved or normalized but not projected.
@@ -76,6 +84,10 @@ struct Value {
 
   /// It differs from one call of the module to the next.
   bool isActivation() const { return Origins != 0; }
+  /// Whether an input comes with the call that computes this value.
+  bool isGiven(unsigned Index) const {
+    return (input(Index)->Origins & In->Given) != 0;
+  }
   const Value *input(unsigned Index) const {
     return Index < Inputs.size() ? Inputs[Index] : nullptr;
   }

@@ -61,6 +61,7 @@ private:
   // Memory.cpp
   Value *make(Op Kind, const Node &N,
               llvm::ArrayRef<const Value *> Inputs = {});
+  const Value *makeInteger(const Node &N, int64_t Number);
   const Value *makeTuple(const Node &N, llvm::ArrayRef<const Value *> Elements,
                          bool IsOrdered = true);
   const Value *contents(const Value *Tensor) const;
@@ -90,7 +91,7 @@ private:
                             llvm::ArrayRef<Node> Written,
                             llvm::ArrayRef<const Value *> Arguments,
                             bool Escapes);
-  const Value *unknownParameter(const Frame &In, unsigned Index);
+  const Value *unknownParameter(Frame &In, unsigned Index);
   const Value *callUnseen(Op Kind, const Node &N,
                           llvm::ArrayRef<const Value *> Arguments);
 
@@ -100,7 +101,7 @@ private:
   const Value *makeProduct(const Node &N, const OpInfo &Info,
                            llvm::ArrayRef<Node> Written,
                            llvm::ArrayRef<const Value *> Arguments);
-  const Value *makeWrite(const Node &N,
+  const Value *makeWrite(const Node &N, llvm::ArrayRef<Node> Written,
                          llvm::ArrayRef<const Value *> Arguments);
   Values flatten(llvm::ArrayRef<const Value *> Arguments) const;
 

@@ -22,11 +22,18 @@ Value *Interpreter::make(Op Kind, const Node &N,
   for (const Value *Source : Kind == Op::Test ? Inputs : V.sources()) {
     V.Origins |= Source->Origins;
     V.IsWeight |= Source->IsWeight;
-    V.IsNumber &= Source->IsNumber || Source->Kind < Op::Tuple;
+    V.IsNumber &= Source->IsNumber || has(Source->Kind, trait::Plain);
   }
-  V.IsWeight &= !V.isActivation() && Kind < Op::Linear;
-  V.IsNumber &= Kind < Op::Linear;
+  bool KeepsNature = !takesValues(Kind) || has(Kind, trait::Unmixed);
+  V.IsWeight &= !V.isActivation() && KeepsNature;
+  V.IsNumber &= KeepsNature;
   return &V;
+}
+
+const Value *Interpreter::makeInteger(const Node &N, int64_t Number) {
+  Value *V = make(Op::Integer, N);
+  V->Number = Number;
+  return V;
 }
 
 const Value *Interpreter::makeTuple(const Node &N,
@@ -35,7 +42,7 @@ const Value *Interpreter::makeTuple(const Node &N,
   // One value stands for all the elements of a list whose order is lost.
   const Value *Any = IsOrdered ? nullptr : phi(Values(Elements), N);
   Value *Tuple = make(Op::Tuple, N, IsOrdered ? Elements : Any);
-  Tuple->HasNumber = IsOrdered;
+  Tuple->IsOrdered = IsOrdered;
   return Tuple;
 }
 
@@ -53,7 +60,7 @@ void Interpreter::mutate(const Value *Tensor, const Value *Contents,
     const Value *Whole = Viewed.lookup(Tensor);
     if (!isAlias(Tensor->Kind)) {
       Value *Patched = make(Op::Write, N, {contents(Whole), Contents});
-      Patched->Through = Tensor;
+      Patched->View = Tensor;
       Contents = Patched;
     }
     State.set(Store::contentsOf(Whole), Contents);
@@ -107,8 +114,7 @@ const Value *Interpreter::readElement(const Value *Whole, const Value *Index,
   bool IsConstant = Index->Kind == Op::Integer;
   if (Whole->Kind == Op::Size && IsConstant) {
     Value *Size = make(Op::Size, N, Whole->Inputs);
-    Size->Number = Index->Number;
-    Size->HasNumber = true;
+    Size->Axis = Index->Number;
     return Size;
   }
   if (Whole->Kind == Op::Tuple && !Whole->Inputs.empty()) {
@@ -156,16 +162,13 @@ void Interpreter::assign(const Node &Target, const Value *V) {
   case Node::Field:
     return State.set(member(run(Target.Children[0]), Target), V);
   case Node::Tuple:
-    for (auto [I, Part] : llvm::enumerate(Target.Children)) {
-      Value *Index = make(Op::Integer, Target);
-      Index->Number = static_cast<int64_t>(I);
-      assign(Part, readElement(V, Index, Target));
-    }
+    for (auto [I, Part] : llvm::enumerate(Target.Children))
+      assign(Part, readElement(V, makeInteger(Target, I), Target));
     return;
   case Node::Element: {
     Values Parts = runAll(Target.Children);
     const Value *Whole = Parts[0], *Index = Parts[1];
-    bool IsExact = Whole->Kind == Op::Tuple && Whole->HasNumber &&
+    bool IsExact = Whole->Kind == Op::Tuple && Whole->IsOrdered &&
                    Index->Kind == Op::Integer && Whole->input(Index->Number);
     Values Elements = IsExact ? Values(Whole->Inputs) : flatten(Whole);
     if (IsExact)
@@ -184,7 +187,7 @@ void Interpreter::assign(const Node &Target, const Value *V) {
 void Interpreter::append(const Node &N) {
   constexpr size_t MaxOrdered = 32;
   Values Parts = runAll(N.Children);
-  bool IsOrdered = Parts[0]->Kind == Op::Tuple && Parts[0]->HasNumber &&
+  bool IsOrdered = Parts[0]->Kind == Op::Tuple && Parts[0]->IsOrdered &&
                    Parts[0]->Inputs.size() < MaxOrdered;
   Values Elements = IsOrdered ? Values(Parts[0]->Inputs) : flatten(Parts[0]);
   Elements.push_back(Parts[1]);

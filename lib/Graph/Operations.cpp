@@ -42,12 +42,17 @@ const Value *Interpreter::makeProduct(const Node &N, const OpInfo &Info,
   std::string Equation = Info.Axes.str();
   size_t Count = Info.Kind == Op::Attention ? 3 : 2;
   Values Operands;
-  if (Equation.empty() && Arguments.size() >= 2) {
-    Operands = flatten(Arguments[1]);
-    if (Arguments[0]->Kind == Op::String && Operands.size() == Count)
-      Equation = canonicalEquation(Arguments[0]->Text);
-    Written = Written[1].Kind == Node::Tuple ? ArrayRef(Written[1].Children)
-                                             : ArrayRef<Node>();
+  // einsum has a list of operands after its equation, and multi_dot only that.
+  size_t List = Equation.empty();
+  if ((List || Info.Form == "multi_dot") && Arguments.size() > List) {
+    Operands = flatten(Arguments[List]);
+    if (Operands.size() != Count)
+      Equation.clear();
+    else if (Arguments[0]->Kind == Op::String)
+      Equation = canonicalEquation(Arguments[0]->Syntax->Name);
+    Written = Written[List].Kind == Node::Tuple
+                  ? ArrayRef(Written[List].Children)
+                  : ArrayRef<Node>();
   } else if (Arguments.size() > Info.Addends) {
     // A parameter pack stands for all the rest.
     for (size_t I = 0; I < Count; ++I)
@@ -62,49 +67,61 @@ const Value *Interpreter::makeProduct(const Node &N, const OpInfo &Info,
   // matmul takes vectors too.
   if (Info.Form == "matmul" && Operands[1]->Rank == 1)
     Equation = ".lc,c->.l";
+  else if (Info.Form == "linear" && Operands[0]->Rank == 1)
+    Equation = "c,rc->r";
   else if (Info.Form == "matmul" && Operands[0]->Rank == 1)
     Equation = "c,.cr->.r";
 
   Value *Product = make(Info.Kind, N, Operands);
-  Product->Text = Equation;
+  Product->Equation = Equation;
   Product->Rank = inferRank(*Product);
   for (size_t I = 0; I < Count; ++I)
     Product->Written.push_back(I < Written.size() ? &Written[I] : nullptr);
   return Product;
 }
 
-const Value *Interpreter::makeWrite(const Node &N,
+const Value *Interpreter::makeWrite(const Node &N, ArrayRef<Node> Written,
                                     ArrayRef<const Value *> Arguments) {
   // The indices, if they are a tensor, come before the values.
   size_t Source = Arguments.size() - 1;
-  while (Source > 0 && !N.Children[Source].mayBeTensor())
+  while (Source > 0 && !Written[Source].mayBeTensor())
     --Source;
   if (Source == 0)
     return make(Op::Elementwise, N, Arguments.front());
-  const Value *Values = read(N.Children[Source], Arguments[Source]);
+  const Value *Values = read(Written[Source], Arguments[Source]);
   const Value *View = Arguments[1]->Kind == Op::Tuple
                           ? make(Op::Index, N, Arguments.take_front(2))
                           : nullptr;
   Value *Write = make(Op::Write, N, {Arguments[0], Values});
-  Write->Through = View;
+  Write->View = View;
   return Write;
 }
 
 const Value *Interpreter::runLibrary(const Node &N) {
   OpInfo Info = lookupOp(N.Name);
   Values Handles = runAll(N.Children);
-  if (Handles.size() <= Info.HasOut && takesValues(Info.Kind))
+  size_t Before = Info.Target == OpInfo::First,
+         After = Info.Target == OpInfo::Last;
+  if (Handles.size() <= Before + After &&
+      (takesValues(Info.Kind) || Info.isInPlace()))
     return callUnseen(Op::Opaque, N, Handles);
+  ArrayRef<Node> Written =
+      ArrayRef(N.Children).drop_front(Before).drop_back(After);
   Values Arguments;
-  for (const Value *Handle : llvm::drop_begin(Handles, Info.HasOut))
+  for (const Value *Handle :
+       ArrayRef(Handles).drop_front(Before).drop_back(After))
     Arguments.push_back(contents(Handle));
+
+  // `linear(q, k)` is a product like any other.
+  if (Info.mayBe(opSet({Op::Product})) && Arguments.size() > 1 &&
+      (Arguments[1]->Origins & Here.In->Given))
+    Info.Kind = Op::Product;
 
   const Value *Result = nullptr;
   switch (Info.Kind) {
   case Op::Product:
   case Op::Attention:
-    Result = makeProduct(N, Info, ArrayRef(N.Children).drop_front(Info.HasOut),
-                         Arguments);
+    Result = makeProduct(N, Info, Written, Arguments);
     break;
   case Op::Size:
   case Op::Rank: {
@@ -112,9 +129,8 @@ const Value *Interpreter::runLibrary(const Node &N) {
     if (Arguments.empty() || !isTensor(Arguments[0]->Kind))
       return make(Op::Scalar, N);
     Value *Measure = make(Info.Kind, N, Arguments[0]);
-    Measure->HasNumber =
-        Arguments.size() > 1 && Arguments[1]->Kind == Op::Integer;
-    Measure->Number = Measure->HasNumber ? Arguments[1]->Number : 0;
+    if (Arguments.size() > 1 && Arguments[1]->Kind == Op::Integer)
+      Measure->Axis = Arguments[1]->Number;
     return Measure;
   }
   case Op::Object:
@@ -130,18 +146,18 @@ const Value *Interpreter::runLibrary(const Node &N) {
   case Op::Concat:
   case Op::Stack: {
     Values Parts = flatten(Arguments);
-    if (const Node &List = N.Children[Info.HasOut]; List.Kind == Node::Tuple)
-      for (auto [Part, Written] : llvm::zip(Parts, List.Children))
-        Part = read(Written, Part);
+    if (Written[0].Kind == Node::Tuple)
+      for (auto [Part, Expression] : llvm::zip(Parts, Written[0].Children))
+        Part = read(Expression, Part);
     Result = make(Info.Kind, N, Parts);
     break;
   }
   case Op::Write:
-    Result = makeWrite(N, Arguments);
+    Result = makeWrite(N, Written, Arguments);
     break;
   case Op::Reduce: {
     bool IsPairwise = Arguments.size() == 2 && isTensor(Arguments[1]->Kind) &&
-                      N.Children[1].mayBeTensor();
+                      Written[1].mayBeTensor();
     Result = make(IsPairwise ? Op::Elementwise : Op::Reduce, N, Arguments);
     break;
   }
@@ -150,18 +166,18 @@ const Value *Interpreter::runLibrary(const Node &N) {
     break;
   default:
     // A parameter of unknown type is a number if the call says so.
-    for (auto [Argument, Child] :
-         llvm::zip(Arguments, llvm::drop_begin(N.Children, Info.HasOut)))
+    for (auto [Argument, Child] : llvm::zip(Arguments, Written))
       if (Child.Type == Node::Scalar && isTensor(Argument->Kind))
         Argument = make(Op::Scalar, Child);
     Result = make(Info.Kind, N, Arguments);
   }
 
-  if (Info.InPlace && !Handles.empty()) {
-    mutate(Handles[0], Result, N);
-    return Handles[0];
+  if (Info.isInPlace()) {
+    const Value *Target = After ? Handles.back() : Handles.front();
+    mutate(Target, Result, N);
+    return Target;
   }
-  if (Info.Kind >= Op::Slice && isMove(Info.Kind))
+  if (has(Info.Kind, trait::View))
     Viewed[Result] = Handles[0];
   return Result;
 }

@@ -87,7 +87,7 @@ static Match matchCall(const Value &Call) {
   Match M;
   M.Way.Score = M.Way.Context = &Call;
   for (Role R : Roles)
-    M.Operands[R] = {&Call, R, Call.Text};
+    M.Operands[R] = {&Call, R, Call.Equation};
   return M;
 }
 

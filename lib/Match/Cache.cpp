@@ -38,11 +38,11 @@ std::set<Axes> sourceAxes(const Value &V, size_t Index,
     std::set<Axes> Joined = alongTokens(V, Possible);
     return Joined.empty() ? Possible : Joined;
   }
-  if (V.Kind != Op::Write || Index == 0 || !V.Through)
+  if (V.Kind != Op::Write || Index == 0 || !V.View)
     return Possible;
   std::set<Axes> Viewed;
   for (const Axes &Labels : Possible)
-    if (std::optional<Axes> After = axesAfter(*V.Through, Labels)) {
+    if (std::optional<Axes> After = axesAfter(*V.View, Labels)) {
       std::replace(After->begin(), After->end(), UnitAxis, BatchAxis);
       Viewed.insert(*After);
     }

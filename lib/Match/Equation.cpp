@@ -7,7 +7,7 @@ using llvm::StringRef;
 namespace attnquant {
 
 std::optional<Equation> Equation::of(const Value &Product) {
-  auto [Operands, Result] = StringRef(Product.Text).split("->");
+  auto [Operands, Result] = StringRef(Product.Equation).split("->");
   if (Operands.count(',') != 1)
     return std::nullopt;
   Equation E;

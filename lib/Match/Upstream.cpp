@@ -9,7 +9,7 @@ constexpr unsigned MaxVisits = 512;
 
 static bool isScale(const Value &V) {
   // A member of a dependent base has no type yet.
-  return V.Kind < Op::Tuple || V.IsNumber ||
+  return has(V.Kind, trait::Plain) || V.IsNumber ||
          (V.Kind == Op::Input && !V.isActivation() &&
           V.Syntax->Type == Node::Dependent);
 }
@@ -91,7 +91,8 @@ using Ancestors = llvm::SmallSetVector<const Value *, 16>;
 static Ancestors ancestors(llvm::ArrayRef<const Value *> From) {
   Ancestors All(From.begin(), From.end());
   for (size_t I = 0; I < All.size() && I < MaxVisits; ++I)
-    if (All[I]->Kind <= Op::Elementwise && All[I]->Kind != Op::Quantize)
+    if ((!takesValues(All[I]->Kind) || has(All[I]->Kind, trait::Pointwise)) &&
+        All[I]->Kind != Op::Quantize)
       for (const Value *Source : All[I]->sources())
         if (Source->isActivation())
           All.insert(Source);

@@ -18,11 +18,16 @@ const Row Rows[] = {
     {{Op::Product, ".lc,.cr->.lr", 0, "matmul"}, "matmul linalg_matmul"},
     {{Op::Product, "blc,bcr->blr", 0, "bmm"}, "bmm"},
     {{Op::Product, "blc,bcr->blr", 1, "baddbmm"}, "baddbmm"},
-    {{Op::Product, "lc,cr->lr", 0, "mm"}, "mm"},
+    {{Op::Product, "lc,cr->lr", 0, "mm"}, "mm _int_mm _scaled_mm"},
     {{Op::Product, "lc,cr->lr", 1, "addmm"}, "addmm"},
     {{Op::Product, "lc,c->l", 0, "mv"}, "mv"},
+    {{Op::Product, "lc,c->l", 1, "addmv"}, "addmv"},
+    {{Op::Product, "?", 0, "vecdot"}, "linalg_vecdot"},
+    {{Op::Product, "lc,cr->lr", 0, "multi_dot"},
+     "linalg_multi_dot multi_dot chain_matmul"},
     {{Op::Product, "", 0, "einsum"}, "einsum"},
-    {{Op::Product, "?", 0, "tensordot"}, "tensordot"},
+    {{Op::Product, "?", 0, "tensordot"}, "tensordot inner"},
+    {{Op::Product, "?", 1, "addbmm"}, "addbmm"},
     {{Op::Attention, ".td", 0, "sdpa"},
      "scaled_dot_product_attention _scaled_dot_product_attention "
      "_scaled_dot_product_attention_math "
@@ -59,27 +64,30 @@ const Row Rows[] = {
      "minimum masked_fill masked_scatter index_fill fill_diagonal tril triu "
      "index_add scatter scatter_add "
      "clamp clip clamp_min clamp_max nan_to_num abs pow square sqrt rsqrt log "
-     "log1p tanh hardtanh sigmoid relu leaky_relu elu gelu silu softplus "
+     "log1p tanh hardtanh relu leaky_relu elu gelu silu softplus "
      "threshold dropout alpha_dropout feature_dropout native_dropout dropout2d "
      "normalize layer_norm rms_norm batch_norm group_norm pad constant_pad_nd "
      "nn::Dropout nn::Dropout2d nn::Dropout3d nn::AlphaDropout nn::Tanh "
-     "nn::Hardtanh nn::Sigmoid nn::ReLU nn::LeakyReLU nn::ELU nn::GELU "
+     "nn::Hardtanh nn::ReLU nn::LeakyReLU nn::ELU nn::GELU "
      "nn::SiLU nn::Softplus nn::LayerNorm nn::BatchNorm1d nn::BatchNorm2d "
      "nn::GroupNorm nn::InstanceNorm2d"},
-    {{Op::Linear, "", 0, "linear"}, "linear nn::Linear"},
+    {{Op::Gate}, "sigmoid hardsigmoid nn::Sigmoid"},
+    {{Op::Linear, "", 0, "linear"}, "nn::Linear"},
+    {{Op::Linear, ".lc,rc->.lr", 0, "linear"}, "linear"},
     {{Op::Convolution, "", 0, "conv"},
      "conv1d conv2d conv3d nn::Conv1d nn::Conv2d nn::Conv3d"},
     {{Op::Convolution, "", 0, "conv_transpose"},
      "conv_transpose1d conv_transpose2d conv_transpose3d nn::ConvTranspose1d "
      "nn::ConvTranspose2d nn::ConvTranspose3d"},
 
-    {{Op::Copy}, "contiguous clone detach alias nn::Identity"},
+    {{Op::Copy}, "contiguous clone detach alias toTensor nn::Identity"},
     {{Op::Cast},
      "to type_as toType cpu cuda pin_memory requires_grad set_requires_grad "
      "data data_ptr const_data_ptr mutable_data_ptr"},
     {{Op::Slice},
      "slice narrow chunk split split_with_sizes tensor_split index_select "
-     "gather repeat_interleave roll flip"},
+     "gather roll flip"},
+    {{Op::Interleave}, "repeat_interleave"},
     {{Op::Index}, "index"},
     {{Op::Expand}, "expand expand_as broadcast_to repeat tile"},
     {{Op::Transpose}, "transpose swapaxes swapdims transpose_copy"},
@@ -144,12 +152,13 @@ bool isTrigger(StringRef Word, StringRef Rest, OpSet Wanted) {
 } // namespace
 
 OpInfo lookupOp(StringRef Name) {
+  OpInfo::Targets Target = Name.consume_back("_outf")  ? OpInfo::Last
+                           : Name.consume_back("_out") ? OpInfo::First
+                           : Name.consume_back("_")    ? OpInfo::Self
+                                                       : OpInfo::Fresh;
   Name.consume_back("_symint");
-  bool HasOut = Name.consume_back("_out");
-  bool InPlace = HasOut || Name.consume_back("_");
   OpInfo Info = table().lookup(Name);
-  Info.InPlace = InPlace;
-  Info.HasOut = HasOut;
+  Info.Target = Target;
   return Info;
 }
 

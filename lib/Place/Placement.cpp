@@ -153,7 +153,7 @@ static void moveInsideTranspose(Wrap &W, const Node *Written, const Value *V) {
       llvm::is_contained(W.Axes.Pattern, '.') ? 0 : W.Axes.Pattern.size();
   auto IsInline = [&] {
     return V->Syntax == Written && Written->Kind == Node::Library &&
-           !lookupOp(Written->Name).InPlace && !Written->InMacro &&
+           !lookupOp(Written->Name).isInPlace() && !Written->InMacro &&
            !Written->Children[0].Bytes.empty();
   };
   for (; V->Kind == Op::Copy && IsInline(); V = V->input(0))

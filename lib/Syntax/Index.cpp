@@ -32,12 +32,10 @@ void Index::findHolders(OpSet Wanted) {
       for (const Function *Callee : Callees)
         Callers[Callee].push_back({F, Callee->Decl.IsModuleMethod &&
                                           N.Children[0].Kind != Node::This});
-      Op Kind = N.Kind == Node::Library || N.Kind == Node::Unknown
-                    ? lookupOp(N.Name).Kind
-                    : Op::Opaque;
+      bool IsWanted = (N.Kind == Node::Library || N.Kind == Node::Unknown) &&
+                      lookupOp(N.Name).mayBe(Wanted);
       bool IsUnseen = N.Kind == Node::External || (N.Callee && Callees.empty());
-      if ((contains(Wanted, Kind) ||
-           (IsUnseen && isNamedLikeAttention(N.Name))) &&
+      if ((IsWanted || (IsUnseen && isNamedLikeAttention(N.Name))) &&
           Holders.insert(F).second)
         Pending.push_back(F);
     });

@@ -136,7 +136,7 @@ TEST_F(AxesTest, GoesBackThroughASplitIntoHeads) {
 
   // x.view({x.size(0), -1, 8, 64})
   Value &Tokens = make(Op::Size, {X});
-  Tokens.HasNumber = true;
+  Tokens.Axis = 0;
   const Value *Sizes = list({&Tokens, number(-1), number(8), number(64)});
   EXPECT_EQ(axesBefore(make(Op::Reshape, {X, Sizes}), Axes("tbhd")),
             List{"tbd"});

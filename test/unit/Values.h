@@ -17,7 +17,7 @@ protected:
     Value &V = Made.emplace_back();
     V.Kind = Kind;
     V.Inputs = Inputs;
-    V.Text = Text;
+    V.Equation = Text;
     V.Syntax = &Unnamed;
     V.Rank = inferRank(V);
     return V;
@@ -38,7 +38,7 @@ protected:
 
   const Value *list(const Values &Items) {
     Value &V = make(Op::Tuple, Items);
-    V.HasNumber = true;
+    V.IsOrdered = true;
     return &V;
   }
 
