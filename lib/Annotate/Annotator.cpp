@@ -64,7 +64,7 @@ std::optional<Wrap> wrapExpression(const Frame &In, const Node &Written,
   if (!In.Code->Class || !Captures || Written.Bytes.empty() ||
       Written.InMacro || Written.Mutable)
     return std::nullopt;
-  Wrap W{&In, &Written, Written.Bytes};
+  Wrap W{&In, &Written, &Written, Written.Bytes};
   W.When = When;
   W.Captures = *Captures;
   return W;

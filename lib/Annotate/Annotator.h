@@ -18,6 +18,9 @@ struct Proposal {
   Wraps Operands = {};
   std::vector<Finding> Findings = {};
   const Match *Attention = nullptr;
+  /// Sites are numbered by this first, so that one which a later version finds
+  /// renames no other.
+  unsigned Since = 0;
 };
 
 /// The graph of a class or a free function, and what has been proposed for it.
@@ -33,6 +36,8 @@ struct Subject {
 
   Matches Attention = {};
   std::vector<Proposal> Sites = {};
+  /// Wraps that version 0.1 wrote and this one does not. They keep their names.
+  std::vector<Wraps> Retired = {};
   /// About the class as a whole.
   std::vector<Finding> Findings = {};
 

@@ -1,6 +1,7 @@
 // --ops attention: wraps q, k and v.
 
 #include "Annotate/Annotator.h"
+#include "Annotate/Audit.h"
 #include "Annotate/KvCache.h"
 #include "Place/Describe.h"
 
@@ -31,14 +32,42 @@ static Proposal propose(const Match &M, const Placer &Places) {
     P.Operands = *Operands;
   else
     P.Report.Reason = std::get<Finding>(Placed);
-  if (P.Report.Status == SiteStatus::Rewritten)
-    P.Findings = describeCaveats(M, P.Operands);
+  P.Since = sinceOf(M.Way);
   return P;
+}
+
+/// An arm that a constant rules out has no say in a layout that it shares.
+static void followLiveArms(Subject &S) {
+  std::map<Wrap::Position, Layout> Live;
+  for (bool IsDead : {false, true})
+    for (Proposal &P : S.Sites)
+      for (Wrap &W : P.Operands)
+        if (isDead(W.When) == IsDead && !W.IsPresent) {
+          const Layout &First =
+              Live.try_emplace(W.position(), W.Axes).first->second;
+          if (IsDead)
+            W.Axes = First;
+        }
+}
+
+static void addRetired(Subject &S) {
+  if (S.Attention.Retired.empty())
+    return;
+  std::vector<Match> All = S.Attention.Found;
+  llvm::append_range(All, S.Attention.Retired);
+  Placer Places(S.G, All);
+  for (const Match &M : S.Attention.Retired)
+    if (std::variant<Wraps, Finding> Placed = Places.place(M);
+        S.owns(M.Way) && std::holds_alternative<Wraps>(Placed))
+      S.Retired.push_back(std::get<Wraps>(Placed));
 }
 
 static void annotateAttention(Subject &S) {
   S.Attention = matchAttention(S.G);
   assumeIfAsked(S);
+  for (Match &M : S.Attention.Found)
+    if (std::optional<Match> Accepted = acceptHandWraps(S, M))
+      M = std::move(*Accepted);
 
   // A way around an obstacle, as a fallback beside a custom softmax, is enough.
   auto IsBlocked = [](const Match &M) { return M.Way.Obstacle && M.Problem; };
@@ -52,7 +81,13 @@ static void annotateAttention(Subject &S) {
     if (S.owns(M.Way) &&
         !(IsBlocked(M) && Understood.contains(M.Way.Context->Syntax)))
       S.Sites.push_back(propose(M, Places));
+  followLiveArms(S);
   placeKeysAndValues(S, Places);
+  for (Proposal &P : S.Sites)
+    if (P.Report.Status == SiteStatus::Rewritten)
+      llvm::append_range(P.Findings, describeCaveats(*P.Attention, P.Operands));
+  auditWraps(S);
+  addRetired(S);
 }
 
 static const Registration Attention(

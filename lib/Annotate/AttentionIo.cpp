@@ -1,7 +1,7 @@
 // --ops attention-io: adds the scores, the weights and the context to each site
 // of --ops attention.
 
-#include "Annotate/Annotator.h"
+#include "Annotate/Audit.h"
 #include "Base/Known.h"
 #include "Match/Equation.h"
 
@@ -79,10 +79,12 @@ void IoWraps::addResult(const Value &Product, const Wrap &Operand,
   // `q_bmm_quantizer(context)` belongs to the next site, and `.input` to a
   // layer.
   if (Present && Present->Syntax->Name.empty() &&
-      !Present->Syntax->Children[0].Name.ends_with("_bmm_quantizer"))
+      !Present->Syntax->Children[0].Name.ends_with("_bmm_quantizer")) {
     W = describePresent(*Present);
-  else if (isOwnCode(Product, Operand) &&
-           !lookupOp(Product.Syntax->Name).isInPlace())
+    if (std::optional<Finding> Stale = auditLayout(*Present, {Layout}))
+      Site->Findings.push_back(std::move(*Stale));
+  } else if (isOwnCode(Product, Operand) &&
+             !lookupOp(Product.Syntax->Name).isInPlace())
     W = wrapExpression(*Product.In, *Product.Syntax, Product.When);
   add(W, Product, Role, Role + "_quantizer", std::move(Layout));
 }
@@ -98,6 +100,9 @@ void IoWraps::addWeights(const Use &Weights, const Wrap &Operand) {
   else if (isOwnCode(Product, Operand) && Product.Written[Weights.Side])
     W = wrapExpression(*Product.In, *Product.Written[Weights.Side],
                        Product.When);
+  if (Source == &Weights.value() && Source->Kind == Op::Quantize)
+    if (std::optional<Finding> Stale = auditLayout(*Source, {Weights.Layout}))
+      Site->Findings.push_back(std::move(*Stale));
   add(W, Product, "p", "p_bmm_quantizer", Weights.Layout);
 }
 
@@ -114,9 +119,9 @@ void IoWraps::extend(Proposal &P) {
   } else {
     Equation First = known(Equation::of(Score)),
              Second = known(Equation::of(Context));
-    size_t Tokens = std::max<size_t>(1, First.countOwn(known(Way.KeySide)));
+    size_t Tokens = std::max<size_t>(1, First.countOwn(known(Way.Sum.KeySide)));
     addResult(Score, Q, "scores",
-              First.resultLayout(1 - known(Way.KeySide), Tokens));
+              First.resultLayout(1 - known(Way.Sum.KeySide), Tokens));
     addWeights({&Context, Way.Side, Second.layout(Way.Side, 'd', 't', Tokens)},
                V);
     addResult(Context, V, "context", Second.resultLayout(Way.Side, Tokens));
@@ -131,7 +136,9 @@ void IoWraps::extend(Proposal &P) {
 void annotateAttentionIo(Subject &S) {
   IoWraps Io(S);
   for (Proposal &P : S.Sites)
-    if (P.Attention && !P.Operands.empty())
+    // A site that was accepted as the user wrapped it has no known axes.
+    if (P.Attention && !P.Operands.empty() &&
+        !P.Attention->Operands[Key].Layout.empty())
       Io.extend(P);
 }
 

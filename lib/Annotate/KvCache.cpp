@@ -118,6 +118,9 @@ std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
   if (!W)
     return Doubt{"the new tokens cannot be wrapped where they are written",
                  Wrapped};
+  if (Written->Hazard || S.G.Hazards.contains(Written))
+    return Doubt{"a wrap around the new tokens would change the program",
+                 Wrapped};
   if (const Value *Other = findOtherUse(*Wrapped, R, Wrapped->Id))
     return Doubt{"the new tokens are also used for something else", Other};
   W->Axes = Axes;

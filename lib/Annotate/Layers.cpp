@@ -68,7 +68,7 @@ static Member memberFor(const Subject &S, const std::string &Field,
 static std::optional<Wraps> wrapLayer(const Subject &S, const Value &Call,
                                       StringRef Form) {
   const Node &Layer = *Call.Syntax->Layer;
-  std::optional<Wrap> W = Wrap{Call.In, &Layer, Layer.Bytes};
+  std::optional<Wrap> W = Wrap{Call.In, &Layer, &Layer, Layer.Bytes};
   if (Call.Syntax->Holder.empty())
     W = isOwnMember(Layer) ? wrapExpression(*Call.In, Layer, nullptr)
                            : std::nullopt;
@@ -150,7 +150,7 @@ static std::optional<Wraps> wrapFunction(const Subject &S, const Value &Call,
       continue;
     std::optional<Wrap> W;
     if (Written->Kind == Node::Quantize && Written->Name == Role) {
-      W = Wrap{Call.In, Written, Written->Children[1].Bytes};
+      W = Wrap{Call.In, Written, Written, Written->Children[1].Bytes};
       W->Name = Written->Children[0].Name;
       W->IsPresent = true;
     } else if (Field) {

@@ -58,6 +58,9 @@ inline constexpr FindingKind TooComplex{
 inline constexpr FindingKind Suppressed{
     "suppressed", Severity::Remark,
     "remove the comment or the option to rewrite it"};
+inline constexpr FindingKind UnknownStep{
+    "unknown-step", Severity::Warning,
+    "if this is attention, wrap q, k and v by hand"};
 } // namespace finding
 
 } // namespace attnquant

@@ -1,6 +1,7 @@
 #include "Graph/Axes.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <numeric>
 
@@ -14,6 +15,13 @@ using AxisMap = llvm::SmallVector<int, MaxRank>;
 constexpr int NewAxis = -1;
 
 std::vector<Axes> expandPattern(StringRef Pattern, unsigned Rank) {
+  if (Pattern.contains('|')) {
+    std::vector<Axes> All;
+    for (StringRef One : llvm::split(Pattern, '|'))
+      if (Rank == 0 || One.size() == Rank)
+        All.push_back(One.str());
+    return All;
+  }
   if (!Pattern.contains('.'))
     return {Pattern.str()};
   auto [Front, Back] = Pattern.split('.');
@@ -37,7 +45,7 @@ std::optional<unsigned> axisOf(const Value *Argument, unsigned Rank) {
                                   : std::nullopt;
 }
 
-static std::optional<ArrayRef<const Value *>> listOf(const Value *Argument) {
+std::optional<ArrayRef<const Value *>> listOf(const Value *Argument) {
   if (Argument && Argument->Kind == Op::Tuple && Argument->IsOrdered)
     return Argument->Inputs;
   return std::nullopt;
@@ -241,7 +249,7 @@ unsigned inferRank(const Value &V) {
   }
 }
 
-/// A reshape of scores regroups the leading axes and keeps the trailing ones.
+/// A reshape is taken to regroup the leading axes, and keep the trailing ones.
 static std::optional<Axes> reshapedAxes(const Value &V, const Axes &Input) {
   auto Sizes = listOf(V.input(1));
   if (!Sizes)
@@ -269,11 +277,6 @@ static std::optional<Axes> reshapedAxes(const Value &V, const Axes &Input) {
 std::optional<Axes> axesAfter(const Value &V, const Axes &Input) {
   if (V.Kind == Op::Reshape)
     return reshapedAxes(V, Input);
-  if (V.Kind == Op::Squeeze && V.Inputs.size() == 1) {
-    Axes Output = Input;
-    llvm::erase(Output, UnitAxis);
-    return Output;
-  }
   std::optional<AxisMap> Map = axisMap(V, Input.size());
   if (!Map)
     return std::nullopt;
@@ -365,26 +368,6 @@ bool swapsLastTwo(const Value &V, unsigned Rank) {
     std::swap(Labels[Labels.size() - 2], Labels.back());
     return After == Labels;
   });
-}
-
-bool hasUnitAxis(const Value &V, Axes Labels, char Label) {
-  constexpr unsigned MaxSteps = 16;
-  const Value *At = &V;
-  for (unsigned Step = 0; Step < MaxSteps && isMove(At->Kind); ++Step) {
-    size_t Axis = Labels.find(Label);
-    if (At->Kind == Op::Reshape) {
-      auto Sizes = listOf(At->input(1));
-      return Sizes && Sizes->size() == Labels.size() && isOne((*Sizes)[Axis]);
-    }
-    std::vector<Axes> Before = axesBefore(*At, Labels);
-    if (Before.size() != 1 || At->Kind == Op::Expand || At->Kind == Op::Slice)
-      return false;
-    Labels = Before.front();
-    if (Labels.find(Label) == Axes::npos)
-      return At->Kind == Op::Unsqueeze;
-    At = At->input(0);
-  }
-  return false;
 }
 
 } // namespace attnquant

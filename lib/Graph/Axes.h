@@ -14,15 +14,21 @@ namespace attnquant {
 using Axes = std::string;
 
 constexpr unsigned MaxRank = 6;
+/// Grouped heads and windows give more, but then the code nearly always shows
+/// it.
+constexpr unsigned UsualMaxRank = 4;
 /// An axis that nobody follows, and one known to have size 1.
 constexpr char BatchAxis = 'b', UnitAxis = '1';
 
 /// Replaces the '.' of a pattern by batch axes, in every way that gives Rank,
-/// or any rank if that is zero.
+/// or any rank if that is zero. A '|' parts patterns for different ranks.
 std::vector<Axes> expandPattern(llvm::StringRef Pattern, unsigned Rank);
 
 /// The axis that an argument names, if it is constant and in range.
 std::optional<unsigned> axisOf(const Value *Argument, unsigned Rank);
+
+/// The elements of an argument, if it is a list that is written out.
+std::optional<llvm::ArrayRef<const Value *>> listOf(const Value *Argument);
 
 /// V's rank, from its inputs; zero if it is not known.
 unsigned inferRank(const Value &V);
@@ -39,9 +45,6 @@ std::set<Axes> axesBefore(const Value &V, const std::set<Axes> &Possible);
 
 /// Whether V swaps the last two axes and nothing else, at every possible rank.
 bool swapsLastTwo(const Value &V, unsigned Rank);
-
-/// Whether the axis of V that is labelled Label provably has size 1.
-bool hasUnitAxis(const Value &V, Axes Labels, char Label);
 
 } // namespace attnquant
 

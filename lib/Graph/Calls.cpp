@@ -8,9 +8,6 @@ using llvm::ArrayRef;
 
 namespace attnquant {
 
-/// What an unseen function returns may differ from call to call.
-constexpr unsigned ExternalOrigin = 63;
-
 const Value *Interpreter::unknownParameter(Frame &In, unsigned Index) {
   Value *V = make(Op::Input, In.Code->Body);
   // What a constructor is given stays the same from then on.
@@ -26,8 +23,7 @@ const Value *Interpreter::unknownParameter(Frame &In, unsigned Index) {
 
 const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
                                 ArrayRef<const Value *> Arguments) {
-  const Routine &Body =
-      New.Closure ? static_cast<const Routine &>(*New.Closure) : *New.Code;
+  const Routine &Body = New.routine();
   Entered.insert(&Body);
   New.Caller = Here.In;
   New.Given = Here.In ? Here.In->Given : uint64_t{1} << ExternalOrigin;
@@ -57,6 +53,14 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
         Viewed[Argument] = V;
         V = Argument;
       }
+      // Anyone may call a method with another flag, but a helper's wraps serve
+      // this call alone.
+      if (Index < Written.size() && Written[Index].Kind == Node::Integer &&
+          (!In.Object || In.Closure)) {
+        Value *Literal = makeInteger(Written[Index], V->Number);
+        Literal->IsLiteral = true;
+        V = Literal;
+      }
       Passed.push_back(V);
       State.set(variable(Number), V);
     }
@@ -66,6 +70,7 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
     for (unsigned Number : Body.Parameters)
       Left.push_back(State.get(variable(Number)));
   }
+  noteRebinding(Written, Arguments);
   for (auto [Argument, Before, After] : llvm::zip(Written, Passed, Left))
     if (Argument.Mutable && After && After != Before)
       assign(Argument, After);
@@ -75,7 +80,7 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
 bool Interpreter::canEnter(const Routine &Body) const {
   unsigned Depth = 0;
   for (const Frame *In = Here.In; In; In = In->Caller, ++Depth)
-    if (In->Closure ? In->Closure == &Body : In->Code == &Body)
+    if (&In->routine() == &Body)
       return false;
   return Depth < MaxCallDepth && Nesting < MaxNesting &&
          G.Values.size() < MaxValues &&
@@ -152,6 +157,12 @@ const Value *Interpreter::enterClosure(const Value &Closure, const Node &Call,
   return G.Unfollowed.emplace_back(Result);
 }
 
+ArrayRef<const Value *> Interpreter::layerAxis(const Value &Layer) {
+  bool IsMadeHere = Layer.Syntax->Kind == Node::Unknown &&
+                    lookupOp(Layer.Syntax->Name).Kind == Op::Softmax;
+  return ArrayRef(Layer.Inputs).take_front(IsMadeHere);
+}
+
 const Value *Interpreter::applyLayer(const Value &Layer, const Node &Call,
                                      ArrayRef<const Value *> Arguments) {
   llvm::StringRef Name = Layer.Syntax->Name;
@@ -165,8 +176,11 @@ const Value *Interpreter::applyLayer(const Value &Layer, const Node &Call,
   }
   if (!IsKnown && !Call.Name.starts_with("nn::"))
     return callUnseen(Op::Opaque, Call, Arguments);
-  Value *Result = make(IsKnown ? lookupOp(Name).Kind : Op::Opaque, Call,
-                       flatten(Arguments));
+  Op Kind = IsKnown ? lookupOp(Name).Kind : Op::Opaque;
+  Values Inputs = flatten(Arguments);
+  if (Kind == Op::Softmax)
+    llvm::append_range(Inputs, layerAxis(Layer));
+  Value *Result = make(Kind, Call, Inputs);
   Result->Layer = &Layer;
   return Result;
 }
@@ -199,7 +213,18 @@ const Value *Interpreter::callUnseen(Op Kind, const Node &N,
   if (Kind != Op::External && (N.Type == Node::Scalar || Inputs.empty()))
     return make(N.Type == Node::Scalar ? Op::Scalar : Op::Input, N);
   Value *Result = make(Kind, N, Inputs);
-  if (Kind == Op::External && !Result->isActivation())
+  // What is looked up or loaded by name, from no activation, is a weight.
+  bool IsNamed = false, TakesActivation = false;
+  for (auto [Written, Argument] : llvm::zip(N.Children, Arguments)) {
+    IsNamed |= Written.Type == Node::Text;
+    TakesActivation |= Written.Type != Node::Text &&
+                       Written.Type != Node::Scalar &&
+                       contents(Argument)->isActivation();
+  }
+  if (IsNamed && !TakesActivation) {
+    Result->IsWeight = true;
+    Result->Origins = 0;
+  } else if (Kind == Op::External && !Result->isActivation())
     Result->Origins = uint64_t{1} << ExternalOrigin;
   for (const Node &Argument : N.Children)
     if (Argument.Mutable && Argument.Type == Node::Tensor &&

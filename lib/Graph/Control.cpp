@@ -14,6 +14,9 @@ Interpreter::Values Interpreter::runAll(ArrayRef<Node> Nodes) {
   Values Results;
   for (const Node &N : Nodes)
     Results.push_back(run(N));
+  for (const Node &N : Nodes)
+    if (N.IsMoved)
+      noteMove(N);
   return Results;
 }
 
@@ -45,6 +48,8 @@ const Value *Interpreter::run(const Node &N) {
     runSwitch(N);
     break;
   case Node::Try:
+    if (N.Children.size() == 1)
+      return run(N.Children[0]);
     return runArms(N, make(Op::Scalar, N), N.Children.size(),
                    [&](unsigned Arm) { return run(N.Children[Arm]); });
   case Node::Loop:
@@ -63,6 +68,7 @@ const Value *Interpreter::run(const Node &N) {
     jump(nullptr);
     break;
   case Node::Variable:
+    noteUse(N);
     if (const Value *V = State.get(variable(N.Number)))
       return V;
     break;
@@ -101,7 +107,8 @@ const Value *Interpreter::run(const Node &N) {
   case Node::Library:
     return runLibrary(N);
   case Node::Quantize:
-    return make(Op::Quantize, N, contents(run(N.Children[1])));
+  case Node::Cached:
+    return runQuantizer(N);
   case Node::Call:
   case Node::Construct:
     return runCall(N);
@@ -143,8 +150,11 @@ Interpreter::runArms(const Node &N, const Value *Condition, unsigned Count,
 
 void Interpreter::takeArm(const Guard *Outer, const Value *Condition,
                           unsigned Arm) {
-  When = &G.Guards.emplace_back(
-      Guard{Outer, Condition, Arm, Outer ? Outer->Depth + 1 : 1});
+  bool IsRuledOut =
+      Condition->IsLiteral && (Condition->Number != 0) != (Arm == 0);
+  When = &G.Guards.emplace_back(Guard{Outer, Condition, Arm,
+                                      Outer ? Outer->Depth + 1 : 1,
+                                      IsRuledOut || isDead(Outer)});
 }
 
 void Interpreter::runSwitch(const Node &N) {
@@ -208,10 +218,16 @@ const Value *Interpreter::merge(Join &At, const Node &N) {
     return make(Op::Undefined, N);
 
   When = At.Arrivals.front().When;
+  for (const Join::Arrival &A : At.Arrivals)
+    When = commonGuard(When, A.When);
+  // An arm that a constant rules out is searched, but leaves nothing behind.
+  auto IsDead = [](const Join::Arrival &A) { return isDead(A.When); };
+  if (!llvm::all_of(At.Arrivals, IsDead))
+    llvm::erase_if(At.Arrivals, IsDead);
+
   Values Results;
   llvm::SetVector<Slot> Changed;
   for (const Join::Arrival &A : At.Arrivals) {
-    When = commonGuard(When, A.When);
     Results.push_back(A.Result);
     for (const auto &Change : A.Changed)
       Changed.insert(Change.first);

@@ -13,6 +13,17 @@ bool areExclusive(const Guard *A, const Guard *B) {
   return false;
 }
 
+bool areExclusive(llvm::ArrayRef<const Guard *> A,
+                  llvm::ArrayRef<const Guard *> B) {
+  auto Covers = [](auto From, auto To) {
+    return llvm::all_of(From, [&](const Guard *One) {
+      return llvm::any_of(
+          To, [&](const Guard *Other) { return areExclusive(One, Other); });
+    });
+  };
+  return Covers(A, B) && Covers(B, A);
+}
+
 llvm::ArrayRef<const Value *> Value::sources() const {
   if (isMove(Kind))
     return llvm::ArrayRef(Inputs).take_front();

@@ -22,10 +22,18 @@ struct Guard {
   const Value *Condition;
   unsigned Arm;
   unsigned Depth;
+  /// A constant that a helper was given rules this arm out, or one around it.
+  bool IsDead = false;
 };
+
+inline bool isDead(const Guard *When) { return When && When->IsDead; }
 
 /// Whether the two points never both run.
 bool areExclusive(const Guard *A, const Guard *B);
+
+/// The same, for two pieces of code that each run several times.
+bool areExclusive(llvm::ArrayRef<const Guard *> A,
+                  llvm::ArrayRef<const Guard *> B);
 
 /// One run of a function or a lambda.
 struct Frame {
@@ -47,6 +55,9 @@ struct Frame {
   /// that another method left in its members.
   uint64_t Given = 0;
 
+  const Routine &routine() const {
+    return Closure ? static_cast<const Routine &>(*Closure) : *Code;
+  }
   Place place(const Node &N) const { return Code->File->place(N.Offset); }
 };
 
@@ -79,6 +90,8 @@ struct Value {
   uint64_t Origins = 0;
   /// A learned parameter, perhaps moved or normalized but not projected.
   bool IsWeight = false;
+  /// An Integer that the caller of a helper wrote as a constant.
+  bool IsLiteral = false;
   /// Computed from numbers alone.
   bool IsNumber = false;
 
@@ -102,6 +115,8 @@ struct Graph {
   std::deque<Guard> Guards;
   /// For each call or product, the paths of the frames that ran it.
   llvm::DenseMap<const Node *, std::set<unsigned>> Runs;
+  /// What a wrap around an argument would change, beyond Node::Hazard.
+  llvm::DenseMap<const Node *, const char *> Hazards;
   /// Calls that were not followed: recursive, or past a limit.
   std::vector<const Value *> Unfollowed;
 };

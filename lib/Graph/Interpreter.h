@@ -15,6 +15,8 @@ public:
   /// Calls are no longer followed past these.
   static constexpr unsigned MaxNesting = 1024, MaxCallDepth = 64;
   static constexpr size_t MaxValues = 500'000, MaxFramesPerCall = 4096;
+  /// What an unseen function returns may differ from call to call.
+  static constexpr unsigned ExternalOrigin = 63;
 
   Interpreter(const Program &Code, Graph &Result) : Code(Code), G(Result) {}
 
@@ -61,7 +63,7 @@ private:
   // Memory.cpp
   Value *make(Op Kind, const Node &N,
               llvm::ArrayRef<const Value *> Inputs = {});
-  const Value *makeInteger(const Node &N, int64_t Number);
+  Value *makeInteger(const Node &N, int64_t Number);
   const Value *makeTuple(const Node &N, llvm::ArrayRef<const Value *> Elements,
                          bool IsOrdered = true);
   const Value *contents(const Value *Tensor) const;
@@ -81,6 +83,8 @@ private:
   // Calls.cpp
   const Value *runCall(const Node &N);
   const Value *runInvoke(const Node &N);
+  /// The axis that a softmax layer was made with, if that is known.
+  static llvm::ArrayRef<const Value *> layerAxis(const Value &Layer);
   const Value *applyLayer(const Value &Layer, const Node &Call,
                           llvm::ArrayRef<const Value *> Arguments);
   bool canEnter(const Routine &Body) const;
@@ -95,7 +99,18 @@ private:
   const Value *callUnseen(Op Kind, const Node &N,
                           llvm::ArrayRef<const Value *> Arguments);
 
+  // Identity.cpp
+  Slot moveMark(unsigned Number) const;
+  void noteMove(const Node &Argument);
+  void noteUse(const Node &Variable);
+  void forgetMove(unsigned Number);
+  /// Of the arguments that name a tensor by reference, those whose variable
+  /// holds another one by now.
+  void noteRebinding(llvm::ArrayRef<Node> Written,
+                     llvm::ArrayRef<const Value *> Before);
+
   // Operations.cpp
+  const Value *runQuantizer(const Node &N);
   const Value *runLibrary(const Node &N);
   const Value *runOperator(const Node &N);
   const Value *makeProduct(const Node &N, const OpInfo &Info,

@@ -30,7 +30,7 @@ Value *Interpreter::make(Op Kind, const Node &N,
   return &V;
 }
 
-const Value *Interpreter::makeInteger(const Node &N, int64_t Number) {
+Value *Interpreter::makeInteger(const Node &N, int64_t Number) {
   Value *V = make(Op::Integer, N);
   V->Number = Number;
   return V;
@@ -130,6 +130,10 @@ const Value *Interpreter::readElement(const Value *Whole, const Value *Index,
   if (Whole->Kind == Op::Reduce && Index->Number == 1)
     return make(Op::Test, N, Whole);
   Value *Part = make(Op::Slice, N, contents(Whole));
+  // A table that nothing writes activations to holds weights, under their
+  // names.
+  Part->IsWeight |= !Part->isActivation() && N.Children.size() == 2 &&
+                    N.Children[1].Type == Node::Text;
   // In a template, this may be a subscript of a tensor.
   if (N.Children[0].Type == Node::Dependent)
     Part->Rank = 0;
@@ -141,6 +145,7 @@ void Interpreter::bind(const Node &N) {
   const Node &Source = N.Children[0];
   Slot Own{Here.Locals, N.Number};
   Aliases.erase(Own);
+  forgetMove(N.Number);
   if (N.Kind == Node::Alias && Source.Kind == Node::Variable)
     Aliases[Own] = variable(Source.Number);
   else if (N.Kind == Node::Alias && Source.Kind == Node::Field)
@@ -156,6 +161,7 @@ void Interpreter::assign(const Node &Target, const Value *V) {
   case Node::None:
     return;
   case Node::Variable:
+    forgetMove(Target.Number);
     return State.set(variable(Target.Number), V);
   case Node::Global:
     return State.set(member(nullptr, Target), V);

@@ -121,6 +121,7 @@ const Value *Interpreter::runLibrary(const Node &N) {
   switch (Info.Kind) {
   case Op::Product:
   case Op::Attention:
+    noteRebinding(N.Children, Handles);
     Result = makeProduct(N, Info, Written, Arguments);
     break;
   case Op::Size:
@@ -169,6 +170,8 @@ const Value *Interpreter::runLibrary(const Node &N) {
     for (auto [Argument, Child] : llvm::zip(Arguments, Written))
       if (Child.Type == Node::Scalar && isTensor(Argument->Kind))
         Argument = make(Op::Scalar, Child);
+    if (Info.Kind == Op::Softmax && N.Layer)
+      llvm::append_range(Arguments, layerAxis(*run(*N.Layer)));
     Result = make(Info.Kind, N, Arguments);
   }
 
@@ -182,11 +185,36 @@ const Value *Interpreter::runLibrary(const Node &N) {
   return Result;
 }
 
+const Value *Interpreter::runQuantizer(const Node &N) {
+  Values Parts = runAll(N.Children);
+  if (N.Kind == Node::Quantize) {
+    std::swap(Parts[0], Parts[1]);
+    Parts[0] = contents(Parts[0]);
+    return make(Op::Quantize, N, Parts);
+  }
+  // A KvCache was made from the quantizers of its keys and its values.
+  Value *Tokens = make(Op::Input, N);
+  Tokens->Origins = uint64_t{1} << ExternalOrigin;
+  const Value *Quantizer = Parts[0]->Syntax->Kind == Node::Unknown
+                               ? Parts[0]->input(N.Number)
+                               : nullptr;
+  return make(Op::Quantize, N,
+              {Tokens, Quantizer ? Quantizer : make(Op::Undefined, N)});
+}
+
 const Value *Interpreter::runOperator(const Node &N) {
   Values Operands = runAll(N.Children);
   const Value *Left = Operands.front(), *Right = Operands.back();
   if (N.Name == "!")
     return make(Op::Not, N, Left);
+
+  if (Left->IsLiteral && N.Children.back().Kind == Node::Integer &&
+      (N.Name == "==" || N.Name == "!=")) {
+    Value *Flag =
+        makeInteger(N, (Left->Number == Right->Number) == (N.Name == "=="));
+    Flag->IsLiteral = true;
+    return Flag;
+  }
 
   // Enough arithmetic for axes such as `-dim` and `k.dim() - 2`.
   constexpr int64_t MaxAxis = 64;

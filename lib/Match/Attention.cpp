@@ -10,9 +10,6 @@
 namespace attnquant {
 
 namespace finding {
-constexpr FindingKind UnknownStep{
-    "unknown-step", Severity::Warning,
-    "if this is attention, wrap q, k and v by hand"};
 constexpr FindingKind NearMiss{
     "near-miss", Severity::Remark,
     "if this is attention, name its class with --assume-attention or wrap the "
@@ -32,8 +29,8 @@ static Occurrence occurrence(const Value *V) {
 /// without an obstacle, from the last pass.
 static std::vector<Flow> bestFlows(const Graph &G) {
   auto Merit = [](const Flow &F) {
-    return std::tuple(F.Softmax != nullptr, !F.Obstacle, F.Context->Id,
-                      F.Score ? F.Score->Id : 0);
+    return std::tuple(F.Softmax != nullptr, !F.Obstacle, !onlyScales(F),
+                      F.Context->Id, F.Score ? F.Score->Id : 0);
   };
   llvm::MapVector<std::tuple<Occurrence, Occurrence, unsigned>, Flow> Best;
   for (Flow &F : findFlows(G)) {
@@ -47,20 +44,6 @@ static std::vector<Flow> bestFlows(const Graph &G) {
   return Flows;
 }
 
-static bool normalizesOverQueries(const Flow &F) {
-  return F.KeySide && F.NormalizedSide && *F.KeySide != *F.NormalizedSide;
-}
-
-/// `matmul(a, b).softmax(0)` has the keys in b if b is a matrix, and in a if b
-/// is a vector.
-static bool mayHaveVectorQuery(const Flow &F) {
-  const Value *Axis = F.Softmax ? F.Softmax->input(1) : nullptr;
-  Op Right = F.Score->input(1)->Kind;
-  return normalizesOverQueries(F) && F.Score->Rank == 0 && Axis &&
-         Axis->Kind == Op::Integer && Axis->Number == 0 &&
-         Right != Op::Transpose && Right != Op::SwapLast;
-}
-
 static Match assignRoles(const Flow &F) {
   Match M{F};
   std::optional<Equation> Score = Equation::of(*F.Score);
@@ -69,16 +52,18 @@ static Match assignRoles(const Flow &F) {
     M.Problem = {finding::UnknownLayout, (Score ? F.Context : F.Score)->place(),
                  "attention is not quantized: this product does not have two "
                  "operands with constant axes"};
-  } else if (!F.KeySide || mayHaveVectorQuery(F)) {
+  } else if (!F.Sum.KeySide) {
     M.Problem = {finding::UnknownLayout, F.Score->place(),
                  "attention is not quantized: the axes of its scores could not "
                  "be followed, so q cannot be told from k"};
   } else {
-    unsigned K = known(F.KeySide), Q = 1 - K, V = 1 - F.Side;
+    unsigned K = known(F.Sum.KeySide), Q = 1 - K, V = 1 - F.Side;
     size_t TokenAxes = std::max<size_t>(1, Score->countOwn(K));
-    M.Operands = {Use{F.Score, Q, Score->layout(Q, 'd', 't', TokenAxes)},
-                  Use{F.Score, K, Score->layout(K, 'd', 't')},
-                  Use{F.Context, V, Context->layout(V, 't', 'd')}};
+    M.Operands = {
+        Use{F.Score, Q,
+            F.Sum.HasVectorQuery ? "d" : Score->layout(Q, 'd', 't', TokenAxes)},
+        Use{F.Score, K, Score->layout(K, 'd', 't')},
+        Use{F.Context, V, Context->layout(V, 't', 'd')}};
   }
   return M;
 }
@@ -91,9 +76,8 @@ static Match matchCall(const Value &Call) {
   return M;
 }
 
-static const Value &valuesOf(const Flow &F) {
-  return *F.Context->input(1 - F.Side);
-}
+/// Where it is not proved, the usual side.
+static unsigned keySide(const Flow &F) { return F.Sum.KeySide.value_or(1); }
 
 /// Routers, codebooks and classifiers multiply by weights where attention has
 /// keys. A member that nothing here writes may still be a cache, if v is too.
@@ -102,7 +86,7 @@ static bool hasFixedKeys(const Flow &F) {
     return llvm::count_if(F.Score->Inputs, std::mem_fn(&Value::isActivation)) <
            2;
   // A soft assignment to clusters, which is then summed over the inputs.
-  if (normalizesOverQueries(F)) {
+  if (F.Sum.Over == Summation::OtherTokens && F.NormalizedSide) {
     const Value *Clusters = F.Score->input(known(F.NormalizedSide));
     while (isMove(Clusters->Kind))
       Clusters = Clusters->input(0);
@@ -110,8 +94,14 @@ static bool hasFixedKeys(const Flow &F) {
         (Clusters->Kind == Op::Input && !Clusters->isActivation()))
       return true;
   }
-  const Value &K = *F.Score->input(F.KeySide.value_or(1));
-  const Value &V = valuesOf(F);
+  const Value &K = *F.Score->input(keySide(F)), &V = F.values();
+  // Experts compute their results from the queries, whatever the router holds.
+  uint64_t Queries =
+      F.Score->input(1 - keySide(F))->Origins & F.Score->In->Given;
+  if (Queries && !(Queries & ~V.Origins) &&
+      (!F.Score->isGiven(keySide(F)) ||
+       (F.Sum.IsPerQuery && !(K.Origins & V.Origins))))
+    return true;
   return K.IsWeight || (!K.isActivation() && (V.isActivation() || V.IsWeight));
 }
 
@@ -119,8 +109,8 @@ static bool hasFixedKeys(const Flow &F) {
 /// its context.
 static bool isTermOf(const Flow &Extra, const Flow &Main) {
   if (Extra.Context != Main.Context)
-    return Extra.Score == Main.Score && !valuesOf(Extra).isActivation() &&
-           valuesOf(Main).isActivation() &&
+    return Extra.Score == Main.Score && !Extra.values().isActivation() &&
+           Main.values().isActivation() &&
            !areExclusive(Extra.Context->When, Main.Context->When);
   if (Extra.Score->Syntax == Main.Score->Syntax ||
       (Extra.IsJoined && Main.IsJoined) ||
@@ -130,14 +120,14 @@ static bool isTermOf(const Flow &Extra, const Flow &Main) {
     return multipliesActivations(*Main.Score);
 
   // It shares one operand's origin, and brings something else for the other.
-  auto Origin = [](const Flow &F, bool OfKey) {
-    return F.Score->input(F.KeySide.value_or(1) == OfKey)->Origins;
+  auto Keys = [](const Flow &F) { return F.Score->input(keySide(F))->Origins; };
+  auto Queries = [](const Flow &F) {
+    return F.Score->input(1 - keySide(F))->Origins;
   };
   auto Merit = [&](const Flow &F) {
-    return std::pair(!(Origin(F, true) & valuesOf(F).Origins), F.Score->Id);
+    return std::pair(!(Keys(F) & F.values().Origins), F.Score->Id);
   };
-  return (Origin(Extra, true) == Origin(Main, true)) !=
-             (Origin(Extra, false) == Origin(Main, false)) &&
+  return (Keys(Extra) == Keys(Main)) != (Queries(Extra) == Queries(Main)) &&
          Merit(Main) < Merit(Extra);
 }
 
@@ -164,6 +154,19 @@ static Finding obstruction(const Flow &F) {
            {F.Context->place(), "the context product is here"}}};
 }
 
+/// Whether all three operands come with the call. What a loader has left in
+/// members varies too, but is far more often weights than a cache.
+static bool takesGivenOperands(const Flow &F) {
+  return F.Score->isGiven(0) && F.Score->isGiven(1) &&
+         F.Context->isGiven(1 - F.Side);
+}
+
+/// Slot attention normalizes over the queries first, and then over the keys.
+static bool sumsWeights(const Flow &F) {
+  return !onlyScales(F) &&
+         (F.Sum.Over != Summation::OtherTokens || F.IsRenormalized);
+}
+
 /// What to say about a flow that is not attention, if anything.
 static std::optional<Finding> explainMiss(const Flow &F) {
   if (F.Context->Kind == Op::Sum) {
@@ -171,31 +174,65 @@ static std::optional<Finding> explainMiss(const Flow &F) {
       return nearMiss(F, "the weights are applied by a sum, not by a product");
     return std::nullopt;
   }
+  if (F.Softmax && F.Score && onlyScales(F)) {
+    if (F.Obstacle || !takesGivenOperands(F))
+      return std::nullopt;
+    return nearMiss(F, "its weights only scale the operand of this product");
+  }
   if (F.Score && F.Softmax && !F.Obstacle)
-    return nearMiss(F, "its keys are weights or never change");
-  if (!valuesOf(F).isActivation())
+    return nearMiss(
+        F, hasFixedKeys(F)
+               ? "its keys are weights or never change"
+               : "this product does not sum over the axis of the softmax");
+  if (!F.values().isActivation())
     return std::nullopt;
   if (!F.Score)
     return nearMiss(F, "no product was found to make its scores");
   if (!multipliesActivations(*F.Score))
     return std::nullopt;
-  if (!F.Obstacle)
-    return nearMiss(F, "there is no softmax between the products");
-  if (F.Softmax)
+  if (F.Obstacle && mayHideSoftmax(*F.Obstacle))
+    return nearMiss(F, "its operands may be weights, and the call between the "
+                       "products is out of sight");
+  if (F.Obstacle && !has(F.Obstacle->Kind, trait::Unseen)) {
+    if (!F.Softmax)
+      return std::nullopt;
     return nearMiss(F, "a layer mixes the scores of different tokens");
-  return std::nullopt;
+  }
+  auto IsLayer = [](const Value *Product) {
+    return lookupOp(Product->Syntax->Name).Kind == Op::Linear;
+  };
+  if (F.Softmax || !takesGivenOperands(F) || IsLayer(F.Score) ||
+      IsLayer(F.Context))
+    return std::nullopt;
+  return nearMiss(F, "there is no softmax between the products");
 }
 
 /// An unseen function may be the softmax, or may keep the scores intact.
 static bool mayBeAttention(const Flow &F) {
-  return F.Obstacle && F.Context->Kind == Op::Product &&
-         valuesOf(F).isActivation() &&
-         (F.Obstacle->Kind == Op::External ||
-          (F.Obstacle->Kind == Op::Opaque &&
-           (F.Softmax || F.Obstacle->Syntax->Kind != Node::Library ||
-            // These run the user's own code.
-            llvm::is_contained({"apply", "nn::Functional"},
-                               F.Obstacle->Syntax->Name))));
+  if (!F.Obstacle || F.Context->Kind != Op::Product ||
+      !F.values().isActivation() || onlyScales(F))
+    return false;
+  if (F.Softmax)
+    return (has(F.Obstacle->Kind, trait::Unseen) ||
+            mayHideSoftmax(*F.Obstacle)) &&
+           !hasFixedKeys(F);
+  return mayHideSoftmax(*F.Obstacle) && takesGivenOperands(F);
+}
+
+/// Version 0.1 asked for no more than this.
+static void noteRetired(Flow F, Matches &Result) {
+  if (!F.Score || !F.Softmax || F.Obstacle || F.Context->Kind != Op::Product ||
+      sinceOf(F) > 0)
+    return;
+  const Value *Keys = F.Score->input(keySide(F));
+  while (isMove(Keys->Kind))
+    Keys = Keys->input(0);
+  bool WasFixed = Keys->Kind == Op::Weight ||
+                  (Keys->Kind != Op::External && !Keys->isActivation() &&
+                   F.values().isActivation());
+  F.Sum.KeySide = keySide(F);
+  if (Match M = assignRoles(F); !WasFixed && !M.Problem)
+    Result.Retired.push_back(std::move(M));
 }
 
 Matches matchAttention(const Graph &G) {
@@ -204,9 +241,12 @@ Matches matchAttention(const Graph &G) {
   std::vector<Flow> Flows = bestFlows(G);
   std::set<std::pair<const Value *, unsigned>> Weights;
   for (const Flow &F : Flows)
-    if (F.Score && F.Softmax && !F.Obstacle && multipliesActivations(*F.Score))
+    if (F.Score && F.Softmax && !F.Obstacle && !onlyScales(F) &&
+        multipliesActivations(*F.Score))
       Weights.emplace(F.Context, F.Side);
   for (Flow &F : Flows) {
+    if (!sumsWeights(F))
+      noteRetired(F, Result);
     if (F.Score && F.Softmax && Weights.contains({F.Context, 0}) &&
         Weights.contains({F.Context, 1}))
       Result.Found.push_back(
@@ -216,7 +256,7 @@ Matches matchAttention(const Graph &G) {
                    "attention is not quantized: this product multiplies "
                    "weights by other weights, not by values"}});
     else if (F.Score && F.Softmax && !F.Obstacle &&
-             F.Context->Kind == Op::Product)
+             F.Context->Kind == Op::Product && sumsWeights(F))
       BySoftmax[F.Softmax].push_back(std::move(F));
     else if (mayBeAttention(F))
       Result.Found.push_back({F, {}, obstruction(F)});
@@ -231,16 +271,20 @@ Matches matchAttention(const Graph &G) {
       if (llvm::any_of(Entry.second,
                        [&](const Flow &Main) { return isTermOf(F, Main); }))
         continue;
+      if (hasFixedKeys(F) || !F.Sum.KeySide)
+        noteRetired(F, Result);
       bool TradesRoles = false;
-      if (F.KeySide) {
-        unsigned First =
-            KeySides.try_emplace(occurrence(F.Score), *F.KeySide).first->second;
-        TradesRoles = std::exchange(*F.KeySide, First) != First;
-      }
-      if (hasFixedKeys(F))
+      if (hasFixedKeys(F)) {
         Result.NearMisses.emplace_back(F, known(explainMiss(F)));
-      else
-        Result.Found.emplace_back(assignRoles(F)).TradesRoles = TradesRoles;
+        continue;
+      }
+      if (F.Sum.KeySide) {
+        unsigned First =
+            KeySides.try_emplace(occurrence(F.Score), *F.Sum.KeySide)
+                .first->second;
+        TradesRoles = std::exchange(*F.Sum.KeySide, First) != First;
+      }
+      Result.Found.emplace_back(assignRoles(F)).TradesRoles = TradesRoles;
     }
   }
 
@@ -260,7 +304,7 @@ static Match matchLinearOrder(const Flow &F) {
     return M;
   Equation First = known(Equation::of(*F.Score)),
            Second = known(Equation::of(*F.Context));
-  unsigned K = known(F.KeySide);
+  unsigned K = known(F.Sum.KeySide);
   M.Operands = {Use{F.Context, 0, Second.layout(0, 'd', 't')},
                 Use{F.Score, K, First.layout(K, 't', 'd')},
                 Use{F.Score, 1 - K, First.layout(1 - K, 't', 'd')}};
@@ -294,8 +338,8 @@ assumeAttention(const Graph &G, llvm::function_ref<bool(const Value &)> IsOwn,
         Products.contains(occurrence(F.Score)) &&
         Products.contains(occurrence(F.Context)))
       Way = std::move(F);
-  if (!Way.KeySide)
-    Way.KeySide = 1 - Way.Side;
+  if (!Way.Sum.KeySide)
+    Way.Sum.KeySide = 1 - Way.Side;
   return Way.Side == 1 && !Way.Softmax ? matchLinearOrder(Way)
                                        : assignRoles(Way);
 }

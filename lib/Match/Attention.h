@@ -13,6 +13,8 @@ namespace attnquant {
 enum Role : unsigned { Query, Key, Val };
 constexpr std::array<Role, 3> Roles = {Query, Key, Val};
 inline std::string roleName(Role R) { return {"qkv"[R]}; }
+/// Presets match the names that end in this.
+inline std::string memberName(Role R) { return roleName(R) + "_bmm_quantizer"; }
 
 /// One operand of a product.
 struct Use {
@@ -37,6 +39,9 @@ struct Matches {
   std::vector<Match> Found;
   /// With the flow that each is about.
   std::vector<std::pair<Flow, Finding>> NearMisses;
+  /// What version 0.1 wrapped, and is no site or has a Problem now. These keep
+  /// their numbers, or a state file's scales would reach another site.
+  std::vector<Match> Retired;
 };
 
 Matches matchAttention(const Graph &G);

@@ -29,25 +29,38 @@ size_t Equation::countOwn(unsigned Side) const {
   return llvm::count_if(Terms[Side], [&](char C) { return isOwn(Side, C); });
 }
 
+Length Equation::length(const Value &Product, unsigned Side, unsigned Rank,
+                        llvm::function_ref<bool(char)> IsWanted) const {
+  StringRef Term = Terms[Side];
+  const Value &Operand = *Product.input(Side);
+  size_t Dot = Term.find('.');
+  size_t Size = Dot == StringRef::npos ? Term.size()
+                : Operand.Rank         ? Operand.Rank
+                                       : Rank + Term.size() - Result.size();
+  auto Last = llvm::find_if(llvm::reverse(Term), IsWanted);
+  if (Last == Term.rend() || Size + 1 < Term.size() || Size > MaxRank)
+    return {};
+  size_t At = Term.rend() - Last - 1;
+  return Length::of(Operand, Size, At > Dot ? At + Size - Term.size() : At);
+}
+
+Length Equation::ownLength(const Value &Product, unsigned Side,
+                           unsigned Rank) const {
+  return length(Product, Side, Rank, [&](char C) { return isOwn(Side, C); });
+}
+
+Length Equation::summedLength(const Value &Product, unsigned Side,
+                              unsigned Rank) const {
+  return length(Product, Side, Rank, [&](char C) { return isContracted(C); });
+}
+
 std::vector<Axes> Equation::resultAxes(const Value &Product) const {
-  // One query against many keys has an axis of size 1, which cannot be the
-  // keys' and which a reshape may drop.
-  auto IsUnit = [&](unsigned Side, char Letter) {
-    const Value &Operand = *Product.input(Side);
-    std::string Pattern = Terms[Side].str();
-    for (char &C : Pattern)
-      C = C == '.' ? C : C == Letter ? SideLabels[Side] : BatchAxis;
-    std::vector<Axes> Possible = expandPattern(Pattern, Operand.Rank);
-    return !Possible.empty() && llvm::all_of(Possible, [&](const Axes &Labels) {
-      return hasUnitAxis(Operand, Labels, SideLabels[Side]);
-    });
-  };
   std::string Pattern;
   for (char Letter : Result) {
     unsigned Side = isOwn(1, Letter);
     Pattern += Letter == '.'          ? Letter
                : !isOwn(Side, Letter) ? BatchAxis
-               : IsUnit(Side, Letter) ? UnitAxis
+
                                       : SideLabels[Side];
   }
   std::vector<Axes> All = expandPattern(Pattern, Product.Rank);
@@ -64,6 +77,9 @@ std::vector<Axes> Equation::resultAxes(const Value &Product) const {
 std::optional<Equation::Effect> Equation::apply(unsigned Side,
                                                 const Axes &Operand) const {
   StringRef Term = Terms[Side];
+  // As a left operand, linear takes a vector too.
+  if (Operand.size() == 1 && (takesVectors() || Term == ".lc"))
+    return Effect{Operand, "", "", ""};
   size_t Dot = Term.find('.');
   size_t Named = Term.size() - (Dot != StringRef::npos);
   if (Dot == StringRef::npos ? Operand.size() != Named : Operand.size() < Named)
@@ -82,8 +98,8 @@ std::optional<Equation::Effect> Equation::apply(unsigned Side,
   for (char Letter : Term) {
     if (isContracted(Letter))
       E.Contracted += LabelsOf(Letter);
-    else if (!isOwn(Side, Letter))
-      E.Batched += LabelsOf(Letter);
+    else
+      (isOwn(Side, Letter) ? E.Own : E.Batched) += LabelsOf(Letter);
   }
   for (char Letter : Result)
     E.Result += LabelsOf(Letter);

@@ -4,6 +4,7 @@
 #define ATTNQUANT_MATCH_EQUATION_H
 
 #include "Graph/Axes.h"
+#include "Graph/Length.h"
 
 #include <array>
 
@@ -20,9 +21,16 @@ public:
   /// The result's axes, for each rank that it may have.
   std::vector<Axes> resultAxes(const Value &Product) const;
 
+  /// The lengths of an operand's last own axis and its last contracted one,
+  /// where the result has that rank.
+  Length ownLength(const Value &Product, unsigned Side, unsigned Rank) const;
+  Length summedLength(const Value &Product, unsigned Side, unsigned Rank) const;
+  /// It is matmul's, which also takes operands of rank 1.
+  bool takesVectors() const { return Terms[0] == ".lc" && Terms[1] == ".cr"; }
+
   /// What the product does to an operand's labelled axes.
   struct Effect {
-    Axes Contracted, Batched, Result;
+    Axes Contracted, Batched, Own, Result;
   };
   /// None if the operand's rank does not fit.
   std::optional<Effect> apply(unsigned Side, const Axes &Operand) const;
@@ -39,6 +47,8 @@ public:
 private:
   bool isOwn(unsigned Side, char Letter) const;
   bool isContracted(char Letter) const;
+  Length length(const Value &Product, unsigned Side, unsigned Rank,
+                llvm::function_ref<bool(char)> IsWanted) const;
   std::string ownLetters(unsigned Side, size_t Limit) const;
 
   std::array<llvm::StringRef, 2> Terms;

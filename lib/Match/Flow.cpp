@@ -1,13 +1,39 @@
 #include "Match/Flow.h"
 
-#include "Match/Equation.h"
-
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace attnquant {
 
 bool multipliesActivations(const Value &Product) {
   return Product.input(0)->isActivation() && Product.input(1)->isActivation();
+}
+
+bool onlyScales(const Flow &F) {
+  return F.Sum.Over == Summation::NoTokens ||
+         (F.Context->Kind == Op::Product && (F.Scaled & ~F.values().Origins));
+}
+
+unsigned sinceOf(const Flow &F) {
+  unsigned Since = 0;
+  for (const Value *Step : llvm::concat<const Value *const>(
+           F.Steps, std::array{F.Score, F.Context})) {
+    if (Step->Syntax->Kind == Node::Library)
+      Since = std::max(Since, lookupOp(Step->Syntax->Name).Since);
+    const Node *At = Step->Syntax;
+    for (const Frame *In = Step->In; In && At; At = In->Call, In = In->Caller)
+      Since = std::max<unsigned>(Since, At->Since);
+  }
+  return Since;
+}
+
+bool mayHideSoftmax(const Value &Obstacle) {
+  const Node &Call = *Obstacle.Syntax;
+  if (Obstacle.Kind != Op::Opaque)
+    return Obstacle.Kind != Op::Linear && Obstacle.Kind != Op::Convolution;
+  // These two of LibTorch's run the user's own code.
+  return Call.Kind != Node::Library ||
+         llvm::is_contained({"apply", "nn::Functional"}, Call.Name);
 }
 
 namespace {
@@ -27,12 +53,6 @@ enum class Stage {
   Total,
 };
 
-/// The axes, under one assumption about the rank.
-struct Guess {
-  Axes Labels;
-  char Normalized = BatchAxis;
-};
-
 struct Step {
   const Step *Previous;
   const Value *At;
@@ -47,36 +67,18 @@ struct Track {
   bool IsJoined = false;
   bool IsApplied = false;
   const Step *Last = nullptr;
-  /// Empty once the axes are lost.
-  std::vector<Guess> Guesses = {};
-  /// The side whose tokens the softmax ran over, for when they are.
+  uint64_t Scaled = 0;
+  Readings Possible = {};
+  /// The side whose tokens the softmax ran over, for when the axes are lost.
   std::optional<unsigned> NormalizedSide = {};
 
-  auto identity() const { return std::tuple(Score, At, Softmax, !Obstacle); }
+  auto identity() const {
+    return std::tuple(Score, At, Softmax, !Obstacle, !Scaled);
+  }
   bool isOfActivations() const {
     return Score && multipliesActivations(*Score);
   }
 };
-
-/// The one side that has labels here.
-std::optional<unsigned> sideOf(llvm::StringRef Labels) {
-  bool Left = Labels.contains(SideLabels[0]);
-  bool Right = Labels.contains(SideLabels[1]);
-  return Left == Right ? std::nullopt : std::optional<unsigned>(Right);
-}
-
-bool hasTokens(llvm::StringRef Labels) {
-  return Labels.contains(SideLabels[0]) || Labels.contains(SideLabels[1]);
-}
-
-/// Keeps the items that pass, unless none does.
-template <typename T, typename Test>
-bool narrow(std::vector<T> &Items, Test Passes) {
-  if (llvm::none_of(Items, Passes))
-    return false;
-  llvm::erase_if(Items, std::not_fn(Passes));
-  return true;
-}
 
 class Follower {
 public:
@@ -90,28 +92,74 @@ private:
   bool advanceSoftmax(Track &T, const Value &V);
   bool advanceReduction(Track &T, const Value &V);
   bool enterProduct(Track &T, const Value &V, unsigned Side);
-  void record(const Track &T, const Value &V, unsigned Side,
-              std::optional<unsigned> KeySide);
+  void multiply(Track &T, const Value &Other) const;
+  void moveAxes(Track &T, const Value &V) const;
+  const Track *findTrack(const Value &V, const Track &Like) const;
+  void record(const Track &T, const Value &V, unsigned Side, Summation Sum);
 
   std::vector<std::vector<Track>> Tracks;
   std::deque<Step> Steps;
-  llvm::DenseSet<const Value *> NormalizedExps;
+  llvm::DenseSet<const Value *> Renormalized;
   std::vector<Flow> Flows;
 };
 
-void moveAxes(Track &T, const Value &V) {
-  std::vector<Guess> Moved;
-  for (const Guess &Before : T.Guesses)
-    if (std::optional<Axes> After = axesAfter(V, Before.Labels))
-      Moved.push_back({*After, Before.Normalized});
-  T.Guesses = std::move(Moved);
+const Track *Follower::findTrack(const Value &V, const Track &Like) const {
+  for (const Track &T : Tracks[V.Id])
+    if (T.Score == Like.Score)
+      return &T;
+  return nullptr;
 }
 
-/// One unknown step is worth a finding; after two, nothing is left to say.
+void Follower::moveAxes(Track &T, const Value &V) const {
+  if (T.Possible.empty())
+    return;
+  // `view_as(scores)` or `view(scores.sizes())`.
+  const Value *Model = V.Kind == Op::Reshape ? V.input(1) : nullptr;
+  if (Model && Model->Kind == Op::Size)
+    Model = Model->input(0);
+  const Track *Earlier = Model ? findTrack(*Model, T) : nullptr;
+  T.Possible = Earlier ? readRestore(T.Possible, Earlier->Possible)
+                       : readMove(*T.Score, T.Possible, V);
+}
+
+/// Calls out of sight may add up to a softmax. Past a layer and one more
+/// obstacle, nothing is left to say.
 bool obstruct(Track &T, const Value &V) {
-  T.Guesses.clear();
-  const Value *Earlier = std::exchange(T.Obstacle, &V);
-  return T.isOfActivations() && !Earlier;
+  T.Possible.clear();
+  bool GoesOn = !T.Obstacle || (has(V.Kind, trait::Unseen) &&
+                                has(T.Obstacle->Kind, trait::Unseen));
+  if (!T.Obstacle || !mayHideSoftmax(*T.Obstacle))
+    T.Obstacle = &V;
+  return T.isOfActivations() && GoesOn;
+}
+
+/// Whether V is features, as opposed to a mask, a gate or a decay.
+bool holdsFeatures(const Value &V, bool CountsUnseen) {
+  constexpr size_t MaxVisits = 64;
+  llvm::SmallSetVector<const Value *, 16> Reached;
+  Reached.insert(&V);
+  for (size_t I = 0; I < Reached.size() && I < MaxVisits; ++I) {
+    const Value &At = *Reached[I];
+    if (!At.isActivation() || At.Kind == Op::Gate)
+      continue;
+    if (has(At.Kind, trait::Pointwise))
+      Reached.insert(At.sources().begin(), At.sources().end());
+    else if (has(At.Kind, trait::Unseen)
+                 ? CountsUnseen
+                 : At.Kind != Op::Test && !has(At.Kind, trait::Unmixed))
+      return true;
+  }
+  return false;
+}
+
+void Follower::multiply(Track &T, const Value &Other) const {
+  T.IsApplied |= Other.isActivation() && Tracks[Other.Id].empty();
+  if (!T.Score || T.Scaled)
+    return;
+  const Track *Own = findTrack(Other, T);
+  if ((!Own || Own->Obstacle) &&
+      holdsFeatures(Other, !T.Score->isGiven(0) || !T.Score->isGiven(1)))
+    T.Scaled = Other.Origins & T.Score->Origins;
 }
 
 bool Follower::advanceSoftmax(Track &T, const Value &V) {
@@ -119,33 +167,26 @@ bool Follower::advanceSoftmax(Track &T, const Value &V) {
     return true;
   T.At = V.Kind == Op::Softmax ? Stage::Weights : Stage::LogWeights;
   T.Softmax = &V;
-  Axes Normalized;
-  narrow(T.Guesses, [&](const Guess &G) {
-    return axisOf(V.input(1), G.Labels.size()).has_value();
-  });
-  for (Guess &G : T.Guesses)
-    if (std::optional<unsigned> Axis = axisOf(V.input(1), G.Labels.size()))
-      Normalized += G.Normalized = G.Labels[*Axis];
-  T.NormalizedSide = sideOf(Normalized);
+  T.NormalizedSide = readSoftmax(T.Possible, V.input(1));
   return true;
 }
 
 bool Follower::advanceReduction(Track &T, const Value &V) {
   // Over heads, the scores stay scores.
-  auto IsOverHeads = [&](const Guess &G) {
+  auto IsOverHeads = [&](const Reading &G) {
     std::optional<unsigned> Axis = axisOf(V.input(1), G.Labels.size());
     return Axis && G.Labels.size() == 4 && *Axis < 2 &&
            G.Labels[*Axis] == BatchAxis;
   };
   if (!T.IsApplied && T.At != Stage::Exponentials &&
-      narrow(T.Guesses, IsOverHeads)) {
+      narrow(T.Possible, IsOverHeads)) {
     moveAxes(T, V);
     return true;
   }
   if (V.Kind != Op::Sum || T.At == Stage::Scores)
     return false;
   if (T.At == Stage::Weights && T.IsApplied)
-    record(T, V, 0, std::nullopt);
+    record(T, V, 0, {});
   T.At = Stage::Total;
   return true;
 }
@@ -154,33 +195,16 @@ bool Follower::advanceReduction(Track &T, const Value &V) {
 bool Follower::enterProduct(Track &T, const Value &V, unsigned Side) {
   if (T.At == Stage::Total || T.At == Stage::LogWeights)
     return false;
-  std::vector<std::pair<Equation::Effect, char>> Effects;
-  if (std::optional<Equation> E = Equation::of(V))
-    for (const Guess &G : T.Guesses)
-      if (std::optional<Equation::Effect> Effect = E->apply(Side, G.Labels))
-        Effects.emplace_back(*Effect, G.Normalized);
-
-  bool SumsTokens =
-      narrow(Effects, [](auto &E) { return hasTokens(E.first.Contracted); });
-  bool SumsHeads = !SumsTokens && narrow(Effects, [](auto &E) {
-    return llvm::is_contained(E.first.Contracted, BatchAxis);
-  });
-  if (SumsHeads && T.isOfActivations() && !V.input(1 - Side)->isActivation()) {
-    T.Guesses.clear();
-    for (auto &[Effect, Normalized] : Effects)
-      T.Guesses.push_back({Effect.Result, Normalized});
-    return true;
-  }
-
-  // Where the rank is open, believe the guesses that make sense.
-  narrow(Effects, [](auto &E) { return !hasTokens(E.first.Batched); });
-  narrow(Effects, [](auto &E) {
-    return llvm::is_contained(E.first.Contracted, E.second);
-  });
-  Axes Contracted;
-  for (auto &E : Effects)
-    Contracted += E.first.Contracted;
-  record(T, V, Side, SumsTokens ? sideOf(Contracted) : T.NormalizedSide);
+  if (T.isOfActivations() && !V.input(1 - Side)->isActivation())
+    if (std::optional<Readings> Mixed = readHeadMix(T.Possible, V, Side)) {
+      T.Possible = std::move(*Mixed);
+      return true;
+    }
+  Summation Sum =
+      T.Score ? readContext(*T.Score, T.Possible, V, Side) : Summation();
+  if (Sum.Over == Summation::Unknown)
+    Sum.KeySide = T.NormalizedSide;
+  record(T, V, Side, Sum);
   return false;
 }
 
@@ -196,7 +220,8 @@ bool Follower::advance(Track &T, const Value &V, unsigned Input) {
   case Op::Softmax:
   case Op::LogSoftmax:
   case Op::LogSumExp:
-    return Input == 0 && advanceSoftmax(T, V);
+    // In a template, `policy.softmax(scores)` reads like a tensor's method.
+    return Input == 0 ? advanceSoftmax(T, V) : Input == 1 && obstruct(T, V);
   case Op::Exp:
     if (T.At == Stage::Scores) {
       T.At = Stage::Exponentials;
@@ -211,20 +236,19 @@ bool Follower::advance(Track &T, const Value &V, unsigned Input) {
   case Op::Divide:
   case Op::Reciprocal:
     if (T.At == Stage::Total && (Input == 1 || V.Kind == Op::Reciprocal)) {
-      NormalizedExps.insert(T.Softmax);
+      Renormalized.insert(T.Softmax);
       return false;
     }
     break;
   case Op::Multiply:
-    T.IsApplied |= T.At == Stage::Weights && V.Inputs.size() == 2 &&
-                   V.input(1 - Input)->isActivation() &&
-                   Tracks[V.input(1 - Input)->Id].empty();
+    if (T.At == Stage::Weights && V.Inputs.size() == 2)
+      multiply(T, *V.input(1 - Input));
     break;
   case Op::Linear:
   case Op::Convolution:
     return (T.isOfActivations() &&
-            narrow(T.Guesses,
-                   [&](const Guess &G) {
+            narrow(T.Possible,
+                   [&](const Reading &G) {
                      return G.Labels.size() == 4 &&
                             G.Labels[V.Kind == Op::Linear ? 3 : 1] == BatchAxis;
                    })) ||
@@ -255,10 +279,19 @@ void Follower::visit(const Value &V) {
   bool PassesThrough = false;
   for (auto [Input, Source] : llvm::enumerate(V.sources())) {
     for (Track T : Tracks[Source->Id]) {
-      if (!advance(T, V, Input) || llvm::any_of(Here, [&](const Track &Other) {
-            return Other.identity() == T.identity();
-          }))
+      if (!advance(T, V, Input))
         continue;
+      auto Same = llvm::find_if(Here, [&](const Track &Other) {
+        return Other.identity() == T.identity();
+      });
+      if (Same != Here.end()) {
+        if (V.Kind == Op::Phi) {
+          addReadings(Same->Possible, T.Possible);
+          if (Same->NormalizedSide != T.NormalizedSide)
+            Same->NormalizedSide.reset();
+        }
+        continue;
+      }
       PassesThrough |= Input < 2;
       T.Last = &Steps.emplace_back(Step{T.Last, &V});
       Here.push_back(std::move(T));
@@ -266,13 +299,11 @@ void Follower::visit(const Value &V) {
   }
 
   bool IsContext =
-      llvm::any_of(llvm::drop_begin(Flows, FirstFlow),
-                   [](const Flow &F) { return F.Softmax && F.Score; });
+      llvm::any_of(llvm::drop_begin(Flows, FirstFlow), [](const Flow &F) {
+        return F.Softmax && F.Score && !onlyScales(F);
+      });
   if (V.Kind == Op::Product && !PassesThrough && !IsContext) {
-    Track &New = Here.emplace_back(Track{&V});
-    if (std::optional<Equation> E = Equation::of(V))
-      for (const Axes &Labels : E->resultAxes(V))
-        New.Guesses.push_back({Labels});
+    Here.emplace_back(Track{&V}).Possible = readProduct(V);
   } else if (V.Kind == Op::Softmax && Here.empty()) {
     Here.push_back({nullptr, Stage::Weights, &V});
   }
@@ -287,9 +318,9 @@ void Follower::visit(const Value &V) {
 }
 
 void Follower::record(const Track &T, const Value &V, unsigned Side,
-                      std::optional<unsigned> KeySide) {
-  Flow F{T.Score,          T.Softmax,  &V,         Side, KeySide,
-         T.NormalizedSide, T.Obstacle, T.IsJoined, {}};
+                      Summation Sum) {
+  Flow F{T.Score, T.Softmax, &V,         Side,       Sum, T.NormalizedSide,
+         false,   T.Scaled,  T.Obstacle, T.IsJoined, {}};
   for (const Step *S = T.Last; S && F.Steps.size() < MaxSteps; S = S->Previous)
     F.Steps.push_back(S->At);
   std::reverse(F.Steps.begin(), F.Steps.end());
@@ -297,10 +328,11 @@ void Follower::record(const Track &T, const Value &V, unsigned Side,
 }
 
 std::vector<Flow> Follower::finish() {
-  for (Flow &F : Flows)
-    if (F.Softmax && F.Softmax->Kind == Op::Exp &&
-        !NormalizedExps.contains(F.Softmax))
+  for (Flow &F : Flows) {
+    F.IsRenormalized = Renormalized.contains(F.Softmax);
+    if (F.Softmax && F.Softmax->Kind == Op::Exp && !F.IsRenormalized)
       F.Softmax = nullptr;
+  }
   return std::move(Flows);
 }
 

@@ -41,28 +41,74 @@ static bool isOperandQuantizer(const Value &V) {
               .ends_with("context_quantizer");
 }
 
-static const Value *findQuantizer(const Value *V, unsigned &Visits) {
+std::optional<std::string> quantizerName(const Value &Call) {
+  for (const Value *Argument : Call.input(1)->Inputs)
+    if (Argument->Kind == Op::String)
+      return Argument->Syntax->Name;
+  const Node &Written = Call.Syntax->Children[0];
+  if (Written.Kind == Node::Field && Written.Name.ends_with("_bmm_quantizer"))
+    return Written.Name;
+  return std::nullopt;
+}
+
+bool hasRole(const Value &Call, Role R) {
+  return quantizerName(Call).value_or("").ends_with(memberName(R));
+}
+
+using Calls = llvm::SmallVector<const Value *>;
+
+static Calls findQuantizers(const Value *V, Role R, unsigned &Visits) {
   for (; V && ++Visits < MaxVisits; V = movedInput(*V)) {
     if (isOperandQuantizer(*V))
-      return V;
+      return {V};
     if (!isGather(V->Kind))
       continue;
-    // One quantized part of a cache is enough: the rest was, on its turn.
-    const Value *Found = nullptr;
+    Calls Found;
     for (const Value *Part : llvm::reverse(V->Inputs)) {
-      const Value *Here = findQuantizer(Part, Visits);
-      if (V->Kind == Op::Phi ? !Here && !isStorage(*Part) : Here != nullptr)
+      Calls Here = findQuantizers(Part, R, Visits);
+      if (V->Kind == Op::Phi) {
+        if (Here.empty() && !isStorage(*Part))
+          return {};
+        llvm::append_range(Found, Here);
+      } else if (!Here.empty() && hasRole(*Here.front(), R)) {
+        // One quantized part of a cache is enough: the rest was, on its turn.
         return Here;
-      Found = Found ? Found : Here;
+      } else if (Found.empty()) {
+        Found = Here;
+      }
     }
     return Found;
   }
-  return nullptr;
+  return {};
+}
+
+Calls findQuantizers(const Value &V, Role R) {
+  unsigned Visits = 0;
+  return findQuantizers(&V, R, Visits);
 }
 
 const Value *findQuantizer(const Value &V) {
-  unsigned Visits = 0;
-  return findQuantizer(&V, Visits);
+  Calls Found = findQuantizers(V, Key);
+  return Found.empty() ? nullptr : Found.front();
+}
+
+const Value *findScaleOrRepeat(const Value &V) {
+  llvm::SmallSetVector<const Value *, 16> Reached;
+  Reached.insert(&V);
+  for (size_t I = 0; I < Reached.size() && I < MaxVisits; ++I) {
+    const Value &At = *Reached[I];
+    const Value *Input = movedInput(At);
+    if (Input && (has(At.Kind, trait::Repeats) || !isMove(At.Kind)))
+      return &At;
+    if (Input)
+      Reached.insert(Input);
+    else if (At.Kind == Op::Phi &&
+             llvm::none_of(At.Inputs, [](const Value *Option) {
+               return isStorage(*Option);
+             }))
+      Reached.insert(At.Inputs.begin(), At.Inputs.end());
+  }
+  return nullptr;
 }
 
 static bool isPointer(const Value *V) {

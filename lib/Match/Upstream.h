@@ -4,6 +4,7 @@
 #define ATTNQUANT_MATCH_UPSTREAM_H
 
 #include "Match/Attention.h"
+#include "Match/Trace.h"
 
 namespace attnquant {
 
@@ -13,8 +14,18 @@ const Value *movedInput(const Value &V);
 /// Whether V is a buffer, or a member as it was before any method wrote it.
 bool isStorage(const Value &V);
 
-/// The quantizer call that V's values have passed, if they all have.
+/// The calls of quantizers that V's values have passed, if they all have. Where
+/// k and v lie in one tensor, those of that role.
+llvm::SmallVector<const Value *> findQuantizers(const Value &V, Role R);
+/// The first of those, whatever its role.
 const Value *findQuantizer(const Value &V);
+
+/// The name that recipes know a call's quantizer by, if the code shows it.
+std::optional<std::string> quantizerName(const Value &Call);
+bool hasRole(const Value &Call, Role R);
+
+/// An operation that scales V or repeats its heads, after any cache.
+const Value *findScaleOrRepeat(const Value &V);
 
 /// Whether Call is an unseen function that may compute attention by itself.
 bool looksLikeKernel(const Value &Call);

@@ -18,12 +18,13 @@ const Row Rows[] = {
     {{Op::Product, ".lc,.cr->.lr", 0, "matmul"}, "matmul linalg_matmul"},
     {{Op::Product, "blc,bcr->blr", 0, "bmm"}, "bmm"},
     {{Op::Product, "blc,bcr->blr", 1, "baddbmm"}, "baddbmm"},
-    {{Op::Product, "lc,cr->lr", 0, "mm"}, "mm _int_mm _scaled_mm"},
+    {{Op::Product, "lc,cr->lr", 0, "mm"}, "mm"},
+    {{Op::Product, "lc,cr->lr", 0, "mm", 1}, "_int_mm _scaled_mm"},
     {{Op::Product, "lc,cr->lr", 1, "addmm"}, "addmm"},
     {{Op::Product, "lc,c->l", 0, "mv"}, "mv"},
-    {{Op::Product, "lc,c->l", 1, "addmv"}, "addmv"},
+    {{Op::Product, "lc,c->l", 1, "addmv", 1}, "addmv"},
     {{Op::Product, "?", 0, "vecdot"}, "linalg_vecdot"},
-    {{Op::Product, "lc,cr->lr", 0, "multi_dot"},
+    {{Op::Product, "lc,cr->lr", 0, "multi_dot", 1},
      "linalg_multi_dot multi_dot chain_matmul"},
     {{Op::Product, "", 0, "einsum"}, "einsum"},
     {{Op::Product, "?", 0, "tensordot"}, "tensordot inner"},
@@ -73,7 +74,7 @@ const Row Rows[] = {
      "nn::GroupNorm nn::InstanceNorm2d"},
     {{Op::Gate}, "sigmoid hardsigmoid nn::Sigmoid"},
     {{Op::Linear, "", 0, "linear"}, "nn::Linear"},
-    {{Op::Linear, ".lc,rc->.lr", 0, "linear"}, "linear"},
+    {{Op::Linear, ".lc,rc->.lr", 0, "linear", 1}, "linear"},
     {{Op::Convolution, "", 0, "conv"},
      "conv1d conv2d conv3d nn::Conv1d nn::Conv2d nn::Conv3d"},
     {{Op::Convolution, "", 0, "conv_transpose"},
@@ -159,6 +160,7 @@ OpInfo lookupOp(StringRef Name) {
   Name.consume_back("_symint");
   OpInfo Info = table().lookup(Name);
   Info.Target = Target;
+  Info.Since |= Target == OpInfo::Last;
   return Info;
 }
 

@@ -23,6 +23,8 @@ struct OpInfo {
   /// As the report names it.
   llvm::StringRef Form = {};
 
+  /// The version of attnquant that first took it for this, from 0.
+  unsigned Since = 0;
   enum Targets { Fresh, Self, First, Last };
   /// Where the result goes: to a new tensor, to the first operand, or to an
   /// argument that is only there to take it.

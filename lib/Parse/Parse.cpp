@@ -69,6 +69,7 @@ public:
   Consumer(Preprocessor &PP, Job &Work)
       : Manager(PP.getSourceManager()), Work(Work) {
     PP.addPPCallbacks(std::make_unique<Watcher>(PP, Work, Inactive));
+    watchStringizing(PP, Stringized);
     for (const InputFile *File : Work.Scanned.Users.Files)
       if (auto Status = Work.View.status(File->Path))
         Users[Status->getUniqueID()] = File;
@@ -104,7 +105,8 @@ public:
         return User->Path;
       return std::nullopt;
     };
-    Work.Result.Code = extract({Context, TopLevel, UserPath, Inactive});
+    Work.Result.Code =
+        extract({Context, TopLevel, UserPath, Inactive, Stringized});
   }
 
 private:
@@ -120,6 +122,7 @@ private:
   DenseMap<sys::fs::UniqueID, const InputFile *> Users;
   std::vector<Decl *> TopLevel;
   std::vector<SourceRange> Inactive;
+  StringizedTokens Stringized;
 };
 
 class ParseAction : public ASTFrontendAction {

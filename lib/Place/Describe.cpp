@@ -1,5 +1,7 @@
 #include "Place/Describe.h"
 
+#include "Match/Upstream.h"
+
 #include <fmt/format.h>
 
 namespace attnquant {
@@ -12,9 +14,10 @@ constexpr FindingKind FusedKernel{
 constexpr FindingKind SharedScore{
     "shared-score", Severity::Remark,
     "give the q and k quantizers the same format, or compute the scores twice"};
-constexpr FindingKind AssumedLayout{
-    "assumed-layout", Severity::Remark,
-    "check the layout argument, and correct it if the rank is another"};
+constexpr FindingKind ScaledOperand{
+    "scaled-operand", Severity::Remark,
+    "to export the scales of the cached tensor, revert and run with "
+    "--kv-at=cache"};
 } // namespace finding
 
 static std::string formOf(const Value &Product) {
@@ -100,13 +103,18 @@ std::vector<Finding> describeCaveats(const Match &M, const Wraps &Operands) {
         {finding::SharedScore, M.Way.Context->place(),
          "this context uses the scores transposed, so its queries "
          "pass the k quantizer and its keys the q quantizer"});
-  for (const Wrap &W : Operands)
-    if (W.Axes.IsAssumed) {
+  // Scales are exported for k and v, and only a wrap at a product has Passed.
+  for (const Wrap &W : llvm::drop_begin(Operands))
+    if (const Value *Step = W.Passed ? findScaleOrRepeat(*W.Passed) : nullptr) {
+      const char *Done = isMove(Step->Kind) ? "repeated" : "scaled";
       Remarks.push_back(
-          {finding::AssumedLayout, W.In->place(*W.Call),
-           fmt::format("the helper names axes by positive numbers and the rank "
-                       "is not known, so the layout is taken to be \"{}\"",
-                       W.Axes.argument())});
+          {finding::ScaledOperand,
+           W.In->place(*W.Call),
+           fmt::format("{0} is wrapped after it is {1}, so its scales describe "
+                       "the {1} tensor, "
+                       "not the one that a cache would hold",
+                       W.Role, Done),
+           {{Step->place(), fmt::format("it is {} here", Done)}}});
       break;
     }
   return Remarks;

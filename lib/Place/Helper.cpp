@@ -6,11 +6,26 @@
 
 namespace attnquant {
 
+/// As `q.view({batch, heads, 1, depth})`, before which q may have no token
+/// axis.
+static bool reshapesOneQuery(const Value &V, const std::set<Axes> &Possible) {
+  auto Sizes = listOf(V.input(1));
+  if (V.Kind != Op::Reshape || !Sizes)
+    return false;
+  return llvm::any_of(Possible, [&](Axes Labels) {
+    if (Labels.size() != Sizes->size())
+      return false;
+    if (size_t Token = Labels.find('t');
+        Token != Axes::npos && Length::of(*(*Sizes)[Token]).isOne())
+      Labels.erase(Token, 1);
+    return Labels.ends_with('d') && !llvm::is_contained(Labels, 't');
+  });
+}
+
 TracedArgument traceToArgument(const Value &Operand, const Layout &From,
                                const Frame &Helper) {
   // Latest first, so that each value is visited once, with all its layouts.
-  auto IsLater = [](const Value *A, const Value *B) { return A->Id > B->Id; };
-  std::map<const Value *, std::set<Axes>, decltype(IsLater)> Pending;
+  AxesByValue Pending;
   for (const Axes &Labels : expandPattern(From.Pattern, Operand.Rank))
     Pending[&Operand].insert(Labels);
   Pending.try_emplace(&Operand);
@@ -23,7 +38,8 @@ TracedArgument traceToArgument(const Value &Operand, const Layout &From,
     const std::set<Axes> &Possible = Next.mapped();
     IsLost |= Possible.empty();
     if (V.Kind == Op::Argument && V.In == &Helper && !Result.Argument) {
-      Result = {&V, nullptr, IsLost ? std::nullopt : summarize(Possible)};
+      Result = {&V, nullptr,
+                IsLost ? std::nullopt : summarize(Possible, From.MayBeSingle)};
     } else if (Result.Argument) {
       return {nullptr, &Operand};
     } else if (V.Kind == Op::Phi) {
@@ -32,6 +48,10 @@ TracedArgument traceToArgument(const Value &Operand, const Layout &From,
     } else if (const Value *Input = movedInput(V)) {
       std::set<Axes> Before =
           isMove(V.Kind) ? axesBefore(V, Possible) : Possible;
+      if (From.MayBeSingle && reshapesOneQuery(V, Possible)) {
+        std::vector<Axes> Single = expandPattern(".d", Input->Rank);
+        Before = {Single.begin(), Single.end()};
+      }
       IsLost |= Before.empty();
       Pending[Input].merge(Before);
     } else {
@@ -39,7 +59,7 @@ TracedArgument traceToArgument(const Value &Operand, const Layout &From,
     }
   }
   if (Result.Axes)
-    Result.Axes->IsAssumed |= From.IsAssumed;
+    Result.Axes->MayBeSingle = From.MayBeSingle;
   return Result;
 }
 

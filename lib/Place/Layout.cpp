@@ -1,6 +1,7 @@
 #include "Place/Layout.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 
 using llvm::StringRef;
 
@@ -20,6 +21,25 @@ std::string Layout::argument() const {
   return Front == Pattern ? Pattern : (Front + "..." + Back).str();
 }
 
+static bool agree(StringRef Given, StringRef Labels) {
+  bool HaveTokens = Given.contains('t') && Labels.contains('t');
+  return std::ranges::equal(Given, Labels, [&](char A, char B) {
+    return (A == 'd') == (B == 'd') &&
+           (!HaveTokens || (A == 't') == (B == 't'));
+  });
+}
+
+bool Layout::fits(const std::set<Axes> &Possible) const {
+  std::map<size_t, bool> ByRank;
+  for (const Axes &Labels : Possible)
+    ByRank.try_emplace(Labels.size(), true).first->second &=
+        Labels == "d" ||
+        llvm::any_of(expandPattern(Pattern, Labels.size()),
+                     [&](const Axes &Given) { return agree(Given, Labels); });
+  return ByRank.empty() ||
+         llvm::is_contained(llvm::make_second_range(ByRank), true);
+}
+
 /// Of several batch axes, those after the tokens are heads; or else the last.
 static std::string nameHeads(std::string Pattern) {
   size_t Leading = Pattern.find_first_not_of(".b");
@@ -30,11 +50,19 @@ static std::string nameHeads(std::string Pattern) {
   return Pattern;
 }
 
-std::optional<Layout> summarize(const std::set<Axes> &Possible) {
+std::optional<Layout> summarize(const std::set<Axes> &Possible,
+                                bool MayBeSingle) {
   if (Possible.empty())
     return std::nullopt;
   if (Possible.size() == 1)
     return Layout{nameHeads(*Possible.begin())};
+  // Two ways through the code give one rank two layouts.
+  std::map<size_t, std::pair<size_t, size_t>> ByRank;
+  for (const Axes &Labels : Possible) {
+    std::pair Places(Labels.find('t'), Labels.find('d'));
+    if (ByRank.try_emplace(Labels.size(), Places).first->second != Places)
+      return std::nullopt;
+  }
   auto Tail = [](StringRef Labels) { return Labels.ltrim(BatchAxis); };
   if (llvm::all_of(Possible, [&](StringRef Labels) {
         return Tail(Labels) == Tail(*Possible.begin());
@@ -47,16 +75,23 @@ std::optional<Layout> summarize(const std::set<Axes> &Possible) {
   if (llvm::all_of(Possible, Middle))
     return Layout{"t.d"};
 
-  // Positive axes at an unknown rank. Channels come last in nearly all code,
-  // and the runtime refuses a tensor of another rank than the layout's.
-  const Axes *Likeliest = nullptr;
-  for (const Axes &Labels : Possible)
-    if (Labels.ends_with('d') && llvm::is_contained(Labels, 't') &&
-        (!Likeliest || Labels.size() < Likeliest->size()))
-      Likeliest = &Labels;
-  if (!Likeliest)
+  // Positive axes at an unknown rank. The runtime takes the layout of the
+  // tensor's rank, and refuses a rank that has none.
+  std::map<size_t, std::string> Usual;
+  for (StringRef Labels : Possible)
+    if ((Labels.ends_with("d") || Labels.ends_with("dt")) &&
+        (MayBeSingle || Labels.contains('t')))
+      Usual[Labels.size()] = nameHeads(Labels.str());
+  if (Usual.empty())
     return std::nullopt;
-  return Layout{nameHeads(*Likeliest), innerAxes(*Likeliest) != "td"};
+  Usual.erase(
+      Usual.upper_bound(std::max<size_t>(UsualMaxRank, Usual.begin()->first)),
+      Usual.end());
+  auto Patterns = llvm::make_second_range(Usual);
+  if (llvm::all_of(Patterns,
+                   [](StringRef One) { return innerAxes(One) == "td"; }))
+    return Layout{".td"};
+  return Layout{llvm::join(Patterns, "|")};
 }
 
 } // namespace attnquant

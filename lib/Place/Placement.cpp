@@ -52,7 +52,7 @@ Placer::Chain Placer::follow(const Use &U, Role R) const {
   const Value &Product = *U.Product;
   Chain C;
   C.Stops.push_back({Product.In, Product.Syntax, Product.Written[U.Side],
-                     &U.value(), Layout{U.Layout}, nullptr});
+                     &U.value(), Layout{U.Layout, R == Query}, nullptr});
   for (const Frame *In = Product.In; In->Caller && !C.End; In = In->Caller) {
     TracedArgument Traced =
         traceToArgument(*C.Stops.back().Passed, C.Stops.back().Axes, *In);
@@ -79,14 +79,6 @@ Placer::Chain Placer::follow(const Use &U, Role R) const {
   return C;
 }
 
-static bool runsInInitializer(const Frame *In, const Node *At) {
-  for (const Value *Object = In->Object; In; At = In->Call, In = In->Caller)
-    if (At && In->Code->IsConstructor && !In->Closure && In->Object == Object &&
-        At->Offset < In->Code->OpeningBrace.value_or(~0U))
-      return true;
-  return false;
-}
-
 Placer::Placer(const Graph &G, llvm::ArrayRef<Match> All) : G(G) {
   for (const Match &M : All) {
     if (M.Problem)
@@ -95,11 +87,8 @@ Placer::Placer(const Graph &G, llvm::ArrayRef<Match> All) : G(G) {
       const Use &U = M.Operands[R];
       OperandRoles.emplace(U.Product->Syntax, U.Side, R);
       Chain &C = Chains[{U.Product, U.Side, R}] = follow(U, R);
-      for (const Stop &S : C.Stops) {
+      for (const Stop &S : C.Stops)
         PathsInRole[{S.Written, R}].insert(S.In->Path);
-        if (runsInInitializer(S.In, S.Call))
-          EarlyCalls.insert(S.Call);
-      }
     }
   }
 }
@@ -115,10 +104,6 @@ std::optional<Finding> Placer::objection(const Stop &S, Role R) const {
   if (!S.Written || S.Written->Bytes.empty())
     return Refuse(finding::CannotWrap,
                   "its {} is not written here as an expression of type Tensor");
-  if (EarlyCalls.contains(S.Call))
-    return Refuse(finding::CannotAttach,
-                  "a member initializer runs it, before the quantizer for {} "
-                  "is constructed");
   if (S.Written->Mutable)
     return Refuse(finding::CannotWrap,
                   "its {} is passed by a reference that is not const");
@@ -159,29 +144,35 @@ static void moveInsideTranspose(Wrap &W, const Node *Written, const Value *V) {
   for (; V->Kind == Op::Copy && IsInline(); V = V->input(0))
     Written = &Written->Children[0];
   if (swapsLastTwo(*V, Rank) && IsInline()) {
-    W.Bytes = Written->Children[0].Bytes;
+    W.Written = &Written->Children[0];
+    W.Bytes = W.Written->Bytes;
     W.Axes = {".td"};
   }
 }
 
 Wrap describePresent(const Value &Quantizer) {
   const Node &Call = *Quantizer.Syntax;
-  Wrap W{Quantizer.In, &Call, Call.Children[1].Bytes};
-  W.Axes.Pattern = ".td";
-  if (Call.Children.size() > 2 && Call.Children[2].Kind == Node::String) {
-    W.Axes.Pattern = Call.Children[2].Name;
+  // What decode or a KvCache is given is no tensor.
+  bool HasTensor = Call.Children.size() > 1 && !Call.Children[1].Bytes.empty();
+  const Node &Written = HasTensor ? Call.Children[1] : Call;
+  Wrap W{Quantizer.In, &Call, &Written, Written.Bytes};
+  if (const Value *Given = Quantizer.input(2);
+      Given && Given->Kind == Op::String && !Given->Syntax->Name.empty()) {
+    W.Axes.Pattern = Given->Syntax->Name;
     if (size_t Dots = W.Axes.Pattern.find("..."); Dots != std::string::npos)
       W.Axes.Pattern.erase(Dots, 2);
   }
   W.Name = Call.Children[0].Name;
+  if (Call.Kind == Node::Cached)
+    W.Name = quantizerName(Quantizer).value_or(W.Name);
   W.IsPresent = true;
   return W;
 }
 
 std::variant<Wrap, Finding>
 Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
-  if (const Value *Quantizer = findQuantizer(U.value())) {
-    Wrap W = describePresent(*Quantizer);
+  if (auto Calls = findQuantizers(U.value(), R); !Calls.empty()) {
+    Wrap W = describePresent(*Calls.front());
     W.When = U.Product->When;
     return W;
   }
@@ -203,7 +194,8 @@ Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
       Reason = Reason.value_or(*Objection);
       continue;
     }
-    Wrap W{S.In, S.Call, S.Written->Bytes, S.Axes, U.Product->When};
+    Wrap W{S.In,   S.Call,          S.Written, S.Written->Bytes,
+           S.Axes, U.Product->When, S.Passed};
     W.Captures = *Captures;
     moveInsideTranspose(W, S.Written, S.Passed);
     return W;
@@ -261,7 +253,7 @@ std::variant<Wraps, Finding> Placer::place(const Match &M) const {
         else if (!Failure)
           Failure = std::get<Finding>(One);
         All[R].Role = roleName(R);
-        All[R].Needs.Name = roleName(R) + "_bmm_quantizer";
+        All[R].Needs.Name = memberName(R);
       }
       if (!Failure)
         return All;

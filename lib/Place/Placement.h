@@ -56,8 +56,6 @@ private:
   std::map<std::tuple<const Value *, unsigned, Role>, Chain> Chains;
   /// For an expression and a role, the paths on which it has that role.
   std::map<std::pair<const Node *, Role>, std::set<unsigned>> PathsInRole;
-  /// Calls that run before their object's last members are constructed.
-  std::set<const Node *> EarlyCalls;
   /// The role of each operand of a product that belongs to a match.
   std::set<std::tuple<const Node *, unsigned, Role>> OperandRoles;
 };

@@ -22,9 +22,12 @@ struct Wrap {
   const Frame *In = nullptr;
   /// The call that the expression is an operand of, or else the expression.
   const Node *Call = nullptr;
+  const Node *Written = nullptr;
   Range Bytes = {};
   Layout Axes = {".td"};
   const Guard *When = nullptr;
+  /// What the expression computes, for an operand of a product.
+  const Value *Passed = nullptr;
   /// Its key in the report.
   std::string Role = {};
   /// The name may get a prefix.

@@ -44,6 +44,8 @@ Plan plan(const Program &Code, const PlanOptions &Options, Review Check) {
 
   std::set<Finding> Findings(Found.Findings.begin(), Found.Findings.end());
   for (FoundSite &S : Found.Sites) {
+    if (S.IsRetired)
+      continue;
     if (S.Report.Reason && S.Report.Reason->Kind != finding::Suppressed)
       Findings.insert(*S.Report.Reason);
     Result.Sites.push_back(std::move(S.Report));

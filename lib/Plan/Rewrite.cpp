@@ -18,7 +18,7 @@ static void skipConflicts(ArrayRef<FoundSite *> Sites) {
   for (const FoundSite *S : Sites)
     for (const Wraps &Run : S->Runs)
       for (const Wrap &W : Run)
-        if (!W.IsPresent)
+        if (!W.IsPresent && !S->IsRetired)
           Wanted[W.position()].emplace(W.Role, W.Axes.argument());
   for (FoundSite *S : Sites)
     if (!S->Runs.empty() && llvm::any_of(S->Runs.front(), [&](const Wrap &W) {
@@ -86,7 +86,11 @@ void Rewrite::add(const Class &Owner, Share &Its) {
     if (auto Named = Shares.find(Base); Named != Shares.end())
       for (const Member &M : Named->second.Members)
         Taken.insert(M.Name);
+  llvm::stable_sort(Its.Sites, [](const FoundSite *A, const FoundSite *B) {
+    return A->Since < B->Since;
+  });
   Its.Members = nameQuantizers(All, Owner, Its.Sites, std::move(Taken));
+  llvm::erase_if(Its.Sites, std::mem_fn(&FoundSite::IsRetired));
 
   std::optional<Finding> Problem = write(Owner, Its.Sites, Its.Whole);
   if (std::optional<Finding> Locked = checkFiles(Owner, Its.Whole))

@@ -6,6 +6,7 @@
 #include "Graph/Build.h"
 #include "Match/Upstream.h"
 #include "Place/Describe.h"
+#include "Place/Hazards.h"
 
 #include <fmt/format.h>
 
@@ -54,7 +55,8 @@ public:
 
 private:
   void search(const Graph &G, const Class *Root);
-  void addSite(Proposal P, const Class *Root);
+  void addSite(Proposal P, const Class *Root, const Hazards &Unsafe);
+  void addRetired(Wraps Operands);
   void chooseOwners(Wraps &Operands) const;
   void addKernels(const Subject &S);
   void addUnfollowed(const Subject &S);
@@ -67,11 +69,14 @@ private:
   std::vector<const Annotator *> Annotators;
 
   FoundSites Result;
+  std::vector<FoundSite> Retired;
   /// Owner, score, context, and the wrapped operands or the finding's place.
   std::map<std::tuple<const Class *, Spot, Spot, std::vector<Place>>, size_t>
       Known;
   std::set<std::pair<Spot, Spot>> Matched;
   std::set<Spot> Explained, Kernels;
+  /// What a class's call of a helper reaches, but turns off by a constant.
+  std::set<Spot> RuledOut;
   std::vector<std::pair<Flow, Finding>> NearMisses;
 };
 
@@ -103,11 +108,23 @@ void SiteFinder::chooseOwners(Wraps &Operands) const {
   }
 }
 
-void SiteFinder::addSite(Proposal P, const Class *Root) {
+void SiteFinder::addRetired(Wraps Operands) {
+  chooseOwners(Operands);
+  const Wrap &First = Operands.front();
+  if (llvm::none_of(Operands, std::mem_fn(&Wrap::IsPresent)) &&
+      !Excluded.check(First.Owner, *First.In->Code->File, First.Call->Offset))
+    Retired.push_back({{}, First.Owner, {std::move(Operands)}, 0, true});
+}
+
+void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
   const Value &First = *P.Steps.front(), &Last = *P.Steps.back();
   // A helper has no site of its own once a class has used it.
   if (!Matched.emplace(spot(First), spot(Last)).second && !Root &&
       First.In->Code == Last.In->Code)
+    return;
+  if (!Root && llvm::any_of(P.Steps, [&](const Value *Step) {
+        return RuledOut.contains(spot(*Step));
+      }))
     return;
   if (P.Attention) {
     Explained.insert({spot(First), spot(Last)});
@@ -118,10 +135,19 @@ void SiteFinder::addSite(Proposal P, const Class *Root) {
 
   chooseOwners(P.Operands);
   const Class *Owner = P.Operands.empty() ? nullptr : P.Operands.front().Owner;
-  FoundSite New{std::move(P.Report), Owner ? Owner : Root, {}};
+  FoundSite New{std::move(P.Report), Owner ? Owner : Root, {}, P.Since};
   New.Report.Owner = New.Owner ? New.Owner->QualifiedName : "";
   if (!P.Operands.empty())
     describeOperands(P.Operands, New.Report);
+
+  for (const Wrap &W : P.Operands)
+    if (!New.Report.Reason)
+      New.Report.Reason = Unsafe.check(W);
+  if (P.Attention && !P.Operands.empty() && New.Report.Reason) {
+    P.Findings.clear();
+    if (New.Report.Reason->Kind == finding::CannotWrap)
+      addRetired(P.Operands);
+  }
 
   std::optional<Finding> Reason, Exclusion;
   for (const Value *Step : P.Steps)
@@ -213,8 +239,14 @@ void SiteFinder::search(const Graph &G, const Class *Root) {
   Subject S{All, Options, G, Root, AddedMember};
   for (const Annotator *Chosen : Annotators)
     Chosen->Annotate(S);
+  for (const Value &V : G.Values)
+    if (Root && isDead(V.When) && contains(AttentionOps, V.Kind))
+      RuledOut.insert(spot(V));
+  Hazards Unsafe(All, G);
   for (Proposal &P : S.Sites)
-    addSite(std::move(P), Root);
+    addSite(std::move(P), Root, Unsafe);
+  for (Wraps &Operands : S.Retired)
+    addRetired(std::move(Operands));
   if (Root && !Excluded.check(Root, *Root->File, Root->Bytes.Begin))
     llvm::append_range(Result.Findings, S.Findings);
   for (auto &Miss : S.Attention.NearMisses)
@@ -253,10 +285,21 @@ void SiteFinder::searchFunction(const Function &F) {
 }
 
 FoundSites SiteFinder::finish() {
+  // One unit may show what a template's call runs where another does not.
+  std::set<std::pair<Place, Place>> Understood;
+  for (const FoundSite &S : Result.Sites)
+    if (!S.Runs.empty())
+      Understood.emplace(S.Report.Score, S.Report.Context);
+  llvm::erase_if(Result.Sites, [&](const FoundSite &S) {
+    return S.Owner && S.Owner->IsTemplate && S.Report.Reason &&
+           S.Report.Reason->Kind == finding::UnknownStep &&
+           Understood.contains({S.Report.Score, S.Report.Context});
+  });
   for (const auto &[Way, Miss] : NearMisses)
     if (!Explained.contains(spot(*Way.Context)) &&
         !(Way.Score && Explained.contains(spot(*Way.Score))))
       Result.Findings.push_back(Miss);
+  llvm::append_range(Result.Sites, Retired);
   return std::move(Result);
 }
 

@@ -14,12 +14,17 @@ struct FoundSite {
   const Class *Owner = nullptr;
   /// One for each way of calls that leads to it. Empty if it is skipped.
   std::vector<Wraps> Runs;
+  /// As in Proposal.
+  unsigned Since = 0;
+  /// Only there to keep its names from other sites: see Subject::Retired.
+  bool IsRetired = false;
 
   void skip(Finding Reason);
 };
 
 struct FoundSites {
   std::vector<FoundSite> Sites;
+
   /// Those that are not a site's reason for being skipped.
   std::vector<Finding> Findings;
   /// The sites point into these.

@@ -4,6 +4,7 @@
 #define ATTNQUANT_SYNTAX_EXTRACT_H
 
 #include "Syntax/Program.h"
+#include "Syntax/Stringized.h"
 
 #include "clang/Basic/SourceLocation.h"
 #include "llvm/ADT/ArrayRef.h"
@@ -29,6 +30,7 @@ struct ParsedUnit {
   std::function<std::optional<std::string>(clang::FileID)> UserPath;
   /// From PPCallbacks::SourceRangeSkipped.
   llvm::ArrayRef<clang::SourceRange> InactiveRanges;
+  const StringizedTokens &Stringized;
 };
 
 /// Safe to call from several threads, on different ASTs.

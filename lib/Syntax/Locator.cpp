@@ -98,6 +98,11 @@ bool Locator::isInMacroBody(SourceLocation Loc) const {
   return Loc.isMacroID();
 }
 
+bool Locator::isStringized(SourceLocation Loc) const {
+  return Loc.isMacroID() &&
+         Unit.Stringized.contains(context().getSourceManager().getFileLoc(Loc));
+}
+
 void Locator::noteSuppression(SourceRange Head, SourceRange Whole) {
   if (Head.isInvalid())
     return;

@@ -34,6 +34,7 @@ public:
   std::optional<unsigned> exactOffset(clang::SourceLocation Loc,
                                       const SourceFile &File);
   bool isInMacroBody(clang::SourceLocation Loc) const;
+  bool isStringized(clang::SourceLocation Loc) const;
 
   /// Suppresses Whole if `attnquant: off` marks a line of Head.
   void noteSuppression(clang::SourceRange Head, clang::SourceRange Whole);

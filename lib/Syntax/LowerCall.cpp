@@ -1,6 +1,8 @@
 #include "Syntax/Lowering.h"
 
 #include "Ops/TorchOps.h"
+#include "Syntax/Passing.h"
+#include "Syntax/Substitute.h"
 
 #include "clang/AST/ASTContext.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -61,17 +63,8 @@ Node Lowering::lowerOperator(StringRef Spelling,
 Node Lowering::withArguments(Node N, const CallShape &Shape) {
   for (auto [Index, Argument] : llvm::enumerate(Shape.Arguments)) {
     Node &Lowered = N.Children.emplace_back(lower(Argument));
-    if (!Shape.Callee || Index >= Shape.Callee->getNumParams())
-      continue;
-    // The pattern, since `T &&` also takes a temporary.
-    const FunctionDecl *Pattern =
-        Shape.Callee->getTemplateInstantiationPattern();
-    const FunctionDecl *Written =
-        Pattern && Index < Pattern->getNumParams() ? Pattern : Shape.Callee;
-    QualType Type = Written->getParamDecl(Index)->getType();
-    Lowered.Mutable =
-        (Type->isLValueReferenceType() || Type->isPointerType()) &&
-        !Type->getPointeeType().isConstQualified();
+    if (Shape.Callee && Argument && N.Kind != Node::Tuple)
+      notePassing(*Shape.Callee, Index, *Argument, Lowered);
   }
   return N;
 }
@@ -91,6 +84,16 @@ static std::optional<int64_t> templateIndex(const CallExpr &E) {
   return Index ? Index->getValue().trySExtValue() : std::nullopt;
 }
 
+Node Lowering::lowerMove(const Expr &Moved) {
+  Node N = lower(&Moved);
+  N.IsMoved =
+      N.mayBeTensor() && Moved.IgnoreUnlessSpelledInSource()->isLValue();
+  const auto *Name = dyn_cast<DeclRefExpr>(Moved.IgnoreParenImpCasts());
+  N.IsLocal = Name && N.Kind == Node::Variable &&
+              !Name->getDecl()->getType()->isReferenceType();
+  return N;
+}
+
 /// Containers, tuples, optionals and pointers hand values on unchanged.
 std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
                                                 const CallShape &Shape) {
@@ -101,8 +104,10 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
   if (!Shape.Receiver) {
     if (IsOneOf({"make_tuple", "make_pair", "tie", "forward_as_tuple"}))
       return withArguments(make(Node::Tuple), Shape);
-    if (Count == 1 && IsOneOf({"move", "forward", "ref", "cref", "as_const",
-                               "make_optional"}))
+    if (Count == 1 && IsOneOf({"move", "move_if_noexcept"}))
+      return lowerMove(*Shape.Arguments[0]);
+    if (Count == 1 &&
+        IsOneOf({"forward", "ref", "cref", "as_const", "make_optional"}))
       return lower(Shape.Arguments[0]);
     if (Count == 1 && IsOneOf({"get"})) {
       std::optional<int64_t> Index = templateIndex(E);
@@ -114,13 +119,24 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
   if (Count == 0 && (IsOneOf({"value", "get", "ptr", "vec"}) ||
                      isa_and_present<CXXConversionDecl>(Shape.Callee)))
     return lower(Shape.Receiver);
-  if (Count == 0 && IsOneOf({"front", "back"}))
+  if (Count == 0 && IsOneOf({"front", "back", "top"}))
     return make(Node::Element, lower(Shape.Receiver),
-                numbered(make(Node::Integer), Shape.Name == "back" ? -1 : 0));
+                numbered(make(Node::Integer), Shape.Name == "front" ? 0 : -1));
   if (Count == 1 && IsOneOf({"at"}))
     return withArguments(make(Node::Element, lower(Shape.Receiver)), Shape);
-  if (Count == 1 && IsOneOf({"push_back", "emplace_back"}))
+  if (Count == 1 && IsOneOf({"push_back", "emplace_back", "push"}))
     return withArguments(make(Node::Append, lower(Shape.Receiver)), Shape);
+  // Into a map, or to a place in a list that is not known.
+  if (Count > 0 &&
+      IsOneOf({"insert", "emplace", "try_emplace", "insert_or_assign",
+               "push_front", "emplace_front"}) &&
+      classify(Shape.Arguments.back()->getType()) == Node::Tensor) {
+    Node Store =
+        make(Node::Assign, make(Node::Element, lower(Shape.Receiver), Node()),
+             lower(Shape.Arguments.back()));
+    Store.Since = 1;
+    return Store;
+  }
   return std::nullopt;
 }
 
@@ -147,38 +163,87 @@ Node Lowering::lowerCall(const CallExpr &E) {
   }
 
   CallShape Shape = resolveCall(E, Where.context());
+  std::vector<CallShape> Shapes;
+  if (!Shape.Callee)
+    Shapes = substituteCall(E, Shape, *Inside);
+  if (Shapes.empty() || Shapes.size() > SpareAlternatives + 1) {
+    uint8_t Since = Shape.IsIndirect;
+    Node N = lowerResolvedCall(E, std::move(Shape));
+    N.Since |= Since;
+    return N;
+  }
+  SpareAlternatives -= Shapes.size() - 1;
+  Node Choice = make(Node::Try);
+  for (CallShape &Each : Shapes) {
+    Node &Arm =
+        Choice.Children.emplace_back(lowerResolvedCall(E, std::move(Each)));
+    Arm.Offset = Where.offset(E.getCallee()->getExprLoc());
+    Arm.InMacro = Where.isInMacroBody(E.getCallee()->getExprLoc());
+    Arm.Since = 1;
+  }
+  return Choice;
+}
+
+/// What attnquant's own runtime returns has passed a quantizer.
+std::optional<Node> Lowering::lowerRuntimeCall(const CallShape &Shape) {
+  if (isQuantizer(Shape.ReceiverClass) && !Shape.Arguments.empty() &&
+      Shape.Name != "attach")
+    return withArguments(named(make(Node::Quantize, lower(Shape.Receiver)),
+                               Shape.Name == "operator()" ? "" : Shape.Name),
+                         Shape);
+  if (!Shape.Callee || rootNamespace(*Shape.Callee) != "attnquant")
+    return std::nullopt;
+  if (Shape.Name == "decode" && Shape.Arguments.size() >= 2)
+    return withArguments(make(Node::Quantize), Shape);
+  if (Shape.Receiver && (Shape.Name == "keys" || Shape.Name == "values"))
+    return numbered(make(Node::Cached, lower(Shape.Receiver)),
+                    Shape.Name == "values");
+  return std::nullopt;
+}
+
+Node Lowering::lowerUserCall(const CallExpr &E, const CallShape &Shape,
+                             std::shared_ptr<const Declaration> Callee) {
+  const auto *Method = dyn_cast<CXXMethodDecl>(Shape.Callee);
+  bool HasObject =
+      Method && Method->isInstance() && !Method->getParent()->isLambda();
+  Node N = named(make(Node::Call, !HasObject       ? Node()
+                                  : Shape.Receiver ? lower(Shape.Receiver)
+                                                   : make(Node::This)),
+                 Callee->Name);
+  N.Callee = std::move(Callee);
+  const auto *Member = dyn_cast<MemberExpr>(E.getCallee()->IgnoreParens());
+  N.IsVirtual =
+      Method && Method->isVirtual() && Member && !Member->hasQualifier();
+  N = withArguments(std::move(N), Shape);
+  // A flag that is left to its default is a constant too.
+  for (const Expr *Argument : E.arguments())
+    if (isa<CXXDefaultArgExpr>(Argument))
+      N.Children.push_back(isFlagOrCount(Argument->getType()) ? lower(Argument)
+                                                              : Node());
+  return N;
+}
+
+Node Lowering::lowerResolvedCall(const CallExpr &E, CallShape Shape) {
   const FunctionDecl *Callee = Shape.Callee;
   const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Callee);
   bool IsCallOperator = Shape.Name == "operator()";
   auto OnReceiver = [&](Node::Kinds Kind, std::string Name) {
     Node N = named(make(Kind), std::move(Name));
     if (Shape.Receiver)
-      N.Children.push_back(lower(Shape.Receiver));
+      N.Children.emplace_back(lower(Shape.Receiver)).IsMoved = false;
     return withArguments(std::move(N), Shape);
   };
 
   if (Callee && Callee->isNoReturn())
     return make(Node::Throw);
-  if (isQuantizer(Shape.ReceiverClass) && !Shape.Arguments.empty() &&
-      Shape.Name != "attach")
-    return OnReceiver(Node::Quantize, IsCallOperator ? "" : Shape.Name);
+  if (std::optional<Node> N = lowerRuntimeCall(Shape))
+    return std::move(*N);
 
   bool IsLocalLambda = Method && Method->getParent()->isLambda() &&
                        Method->getParent()->isLocalClass();
   if (auto Decl =
-          Callee && !IsLocalLambda ? Where.declaration(*Callee) : nullptr) {
-    bool HasObject =
-        Method && Method->isInstance() && !Method->getParent()->isLambda();
-    Node N = named(make(Node::Call, !HasObject       ? Node()
-                                    : Shape.Receiver ? lower(Shape.Receiver)
-                                                     : make(Node::This)),
-                   Decl->Name);
-    N.Callee = std::move(Decl);
-    const auto *Member = dyn_cast<MemberExpr>(E.getCallee()->IgnoreParens());
-    N.IsVirtual =
-        Method && Method->isVirtual() && Member && !Member->hasQualifier();
-    return withArguments(std::move(N), Shape);
-  }
+          Callee && !IsLocalLambda ? Where.declaration(*Callee) : nullptr)
+    return lowerUserCall(E, Shape, std::move(Decl));
 
   if (IsCallOperator || Shape.Name == "forward") {
     std::string Layer = layerName(Shape.ReceiverClass);
@@ -194,8 +259,16 @@ Node Lowering::lowerCall(const CallExpr &E) {
   if (IsCallOperator)
     return OnReceiver(Node::Invoke, "");
 
-  // A method that a template leaves open is taken for a tensor's.
-  bool IsLibTorch = Callee ? isInLibTorch(*Callee) : Shape.Receiver != nullptr;
+  // A method that a template leaves open is taken for a tensor's, unless it is
+  // unknown and takes a tensor, as a policy's would.
+  bool IsPolicy =
+      lookupOp(Shape.Name).Kind == Op::Opaque &&
+      llvm::any_of(Shape.Arguments, [](const Expr *Argument) {
+        return Argument && (Argument->isTypeDependent() ||
+                            classify(Argument->getType()) == Node::Tensor);
+      });
+  bool IsLibTorch =
+      Callee ? isInLibTorch(*Callee) : Shape.Receiver && !IsPolicy;
   if (!Callee || IsLibTorch || rootNamespace(*Callee) == "std") {
     if (std::optional<Node> N = lowerStandardCall(E, Shape))
       return std::move(*N);

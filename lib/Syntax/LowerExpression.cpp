@@ -40,12 +40,15 @@ Node Lowering::expression(const Expr &E) {
     N.Offset = IsHere ? Where.offset(Loc) : Result.Bytes.Begin;
     N.InMacro = !IsHere || Where.isInMacroBody(Loc);
   }
+  if (Where.isStringized(Written.getBeginLoc()))
+    N.Hazard = "would change the text that a macro makes of it";
   if ((!N.mayBeTensor() && N.Type != Node::OptionalTensor) ||
       isa<InitListExpr, PackExpansionExpr>(Written) ||
       Written.getSourceRange().isInvalid()) {
     N.Bytes = {};
     return N;
   }
+
   // In `return(q)`, a name cannot go in front of the parenthesis.
   Range Bytes = Where.exactRange(Written.getSourceRange(), *Result.File);
   if (Bytes.empty() || !llvm::isAlnum(Result.File->text()[Bytes.Begin - 1]))
@@ -137,10 +140,18 @@ Node Lowering::lowerLambda(const LambdaExpr &E) {
   return Steps;
 }
 
+/// LibTorch's enumerations are left out, or a dtype would pass for an axis.
+bool Lowering::isFlagOrCount(QualType Type) {
+  if (Type.isNull())
+    return false;
+  const auto *Enum = Type->getAs<EnumType>();
+  return Type->isIntegerType() ||
+         (Enum && Where.file(Enum->getDecl()->getLocation()));
+}
+
 Node Lowering::lowerExpression(const Expr &E) {
   if (Expr::EvalResult Constant; !E.isInstantiationDependent() &&
-                                 !E.getType().isNull() &&
-                                 E.getType()->isIntegerType() &&
+                                 isFlagOrCount(E.getType()) &&
                                  E.EvaluateAsInt(Constant, Where.context()))
     if (std::optional<int64_t> Value = Constant.Val.getInt().tryExtValue())
       return numbered(make(Node::Integer), *Value);
@@ -184,6 +195,10 @@ Node Lowering::lowerExpression(const Expr &E) {
   // These do not evaluate their operands.
   if (isa<UnaryExprOrTypeTraitExpr, CXXNoexceptExpr, CXXTypeidExpr>(E))
     return make(Node::Unknown);
+
+  if (const auto *Cast = dyn_cast<ExplicitCastExpr>(&E);
+      Cast && Cast->getTypeAsWritten()->isRValueReferenceType())
+    return lowerMove(*Cast->getSubExprAsWritten());
 
   Node N = lowerChildren(Node::Unknown, E);
   if (isa<ParenExpr, CastExpr, ParenListExpr, CXXUnresolvedConstructExpr,

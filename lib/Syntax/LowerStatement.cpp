@@ -46,9 +46,12 @@ Routine Lowering::lowerRoutine(const FunctionDecl &D) {
     Lowered.Parameters.push_back(variable(*Parameter));
   if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&D))
     for (const CXXCtorInitializer *Init : Constructor->inits())
-      if (Init->isWritten() && Init->isMemberInitializer())
+      if (Init->isWritten())
         Lowered.Body.Children.push_back(
-            initialize(*Init->getMember(), *Init->getInit()));
+            Init->isMemberInitializer()
+                ? initialize(*Init->getMember(), *Init->getInit())
+                : lowerChildren(Node::Block,
+                                *Init->getInit()->IgnoreImplicit()));
   Lowered.Body.Children.push_back(lower(D.getBody()));
   return Lowered;
 }
@@ -59,14 +62,15 @@ Node Lowering::initialize(const FieldDecl &Field, const Expr &Value) {
 }
 
 void Lowering::lowerFunction(const FunctionDecl &D) {
+  Inside = &D;
   static_cast<Routine &>(Result) = lowerRoutine(D);
 }
 
 void Lowering::lowerMemberDefaults(const CXXRecordDecl &D) {
+  Inside = &D;
   Result.Body = make(Node::Block);
   for (const FieldDecl *Field : D.fields())
-    if (const Expr *Value = Field->getInClassInitializer();
-        Value && !isQuantizer(recordOf(Field->getType())))
+    if (const Expr *Value = Field->getInClassInitializer())
       Result.Body.Children.push_back(initialize(*Field, *Value));
 }
 

@@ -49,6 +49,7 @@ private:
 
   // LowerExpression.cpp
   Node expression(const clang::Expr &E);
+  bool isFlagOrCount(clang::QualType Type);
   Node lowerExpression(const clang::Expr &E);
   Node lowerName(const clang::ValueDecl &D);
   Node lowerMember(const clang::Expr *Object, std::string Name);
@@ -57,6 +58,11 @@ private:
 
   // LowerCall.cpp
   Node lowerCall(const clang::CallExpr &E);
+  Node lowerResolvedCall(const clang::CallExpr &E, CallShape Shape);
+  Node lowerUserCall(const clang::CallExpr &E, const CallShape &Shape,
+                     std::shared_ptr<const Declaration> Callee);
+  std::optional<Node> lowerRuntimeCall(const CallShape &Shape);
+  Node lowerMove(const clang::Expr &Moved);
   Node lowerLayerCall(std::string Layer, const CallShape &Shape);
   Node lowerOperator(llvm::StringRef Spelling,
                      llvm::ArrayRef<const clang::Expr *> Operands);
@@ -68,7 +74,10 @@ private:
   Locator &Where;
   Function &Result;
   llvm::DenseMap<const clang::ValueDecl *, unsigned> Variables;
+  const clang::DeclContext *Inside = nullptr;
   unsigned Depth = 0;
+  /// Each alternative of a call lowers its arguments again.
+  size_t SpareAlternatives = 256;
   bool InStaticInitializer = false;
 };
 

@@ -47,7 +47,7 @@ struct Node {
     Alias,   ///< What reference Number is bound to.
     If,      ///< Condition, then, else; also the conditional operator.
     Switch,  ///< Condition, then a block for each label.
-    Try,     ///< The block, then the handlers.
+    Try,     ///< Alternatives: the block, then the handlers.
     Loop,    ///< The body, with the condition and the step.
     Return,
     Break,
@@ -68,6 +68,7 @@ struct Node {
     Operator,  ///< The operands of a built-in operator.
     Library,   ///< A LibTorch function; the receiver comes first.
     Quantize,  ///< The quantizer, the tensor. Name is the method, if any.
+    Cached,    ///< A KvCache. Number is 0 for its keys, and 1 for its values.
     Call,      ///< The receiver or None, then a user function's arguments.
     Construct, ///< Like Call, for a constructor.
     External,  ///< The arguments of another library's function.
@@ -76,7 +77,14 @@ struct Node {
     Unknown,   ///< Whatever it contains.
   };
   /// Dependent is a type in a template, which may turn out to be a tensor.
-  enum Types : uint8_t { Other, Scalar, Tensor, OptionalTensor, Dependent };
+  enum Types : uint8_t {
+    Other,
+    Scalar,
+    Text,
+    Tensor,
+    OptionalTensor,
+    Dependent
+  };
 
   Kinds Kind = None;
   Types Type = Other;
@@ -86,6 +94,14 @@ struct Node {
   bool IsVirtual = false;
   /// An argument bound to a reference that is not const.
   bool Mutable = false;
+  /// An argument bound to any reference.
+  bool ByReference = false;
+  /// std::move hands it over; and it is a variable that no other function sees.
+  bool IsMoved = false, IsLocal = false;
+  /// The version of attnquant that first understood this spelling, from 0.
+  uint8_t Since = 0;
+  /// What a wrap would change, as in "would change a macro's string".
+  const char *Hazard = nullptr;
   /// Where a diagnostic points, in the function's file.
   unsigned Offset = 0;
   /// Empty unless the node is exactly this piece of text.

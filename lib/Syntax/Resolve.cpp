@@ -20,13 +20,18 @@ bool isInLibTorch(const Decl &D) {
   return llvm::is_contained({"at", "torch", "c10"}, rootNamespace(D));
 }
 
-static bool isNamed(const CXXRecordDecl *D, StringRef Root, StringRef Name) {
+bool isNamed(const CXXRecordDecl *D, StringRef Root, StringRef Name) {
   return D && D->getName() == Name && rootNamespace(*D) == Root;
 }
 
 bool isQuantizer(const CXXRecordDecl *D) {
   return isNamed(D, "attnquant", "TensorQuantizer") ||
          isNamed(D, "attnquant", "LayerQuantizers");
+}
+
+bool isPointerLike(const CXXRecordDecl *D) {
+  return isNamed(D, "torch", "ModuleHolder") ||
+         isNamed(D, "std", "shared_ptr") || isNamed(D, "std", "unique_ptr");
 }
 
 std::string layerName(const CXXRecordDecl *D) {
@@ -53,6 +58,11 @@ Node::Types classify(QualType Type) {
   if (!Record && !Type->isPointerType() &&
       (Type->isDependentType() || Type->isUndeducedType()))
     return Node::Dependent;
+  if (Type->getPointeeOrArrayElementType()->isCharType() && !Type->isCharType())
+    return Node::Text;
+  for (StringRef Name : {"basic_string", "basic_string_view", "path"})
+    if (isNamed(Record, "std", Name))
+      return Node::Text;
   if (Type->isArithmeticType() || Type->isEnumeralType() ||
       isNamed(Record, "c10", "Scalar"))
     return Node::Scalar;
@@ -114,9 +124,7 @@ const CXXRecordDecl *objectClass(QualType Type) {
   for (const CXXRecordDecl *Candidate : Candidates) {
     const auto *Holder =
         dyn_cast_or_null<ClassTemplateSpecializationDecl>(Candidate);
-    if (isNamed(Holder, "torch", "ModuleHolder") ||
-        isNamed(Holder, "std", "shared_ptr") ||
-        isNamed(Holder, "std", "unique_ptr"))
+    if (isPointerLike(Holder))
       return recordOf(Holder->getTemplateArgs()[0].getAsType());
   }
   return Record;
@@ -223,6 +231,77 @@ static void skipLayerQuantizers(CallShape &Shape, ASTContext &Context) {
   }
 }
 
+bool resolveMethod(CallShape &Shape, ASTContext &Context) {
+  auto Find = [&](DeclarationName Name) {
+    return findMethod(*Shape.ReceiverClass, Name, Shape.Arguments.size());
+  };
+  const FunctionDecl *Found = nullptr;
+  if (Shape.Name != "operator()") {
+    Found = Find(&Context.Idents.get(Shape.Name));
+  } else {
+    // Calling a module holder calls its module's forward.
+    const FunctionDecl *Own =
+        Find(Context.DeclarationNames.getCXXOperatorName(OO_Call));
+    const FunctionDecl *Forward = Find(&Context.Idents.get("forward"));
+    Found = Forward && (Shape.Callee || !Own) ? Forward : Own;
+  }
+  if (Found) {
+    Shape.Callee = Found;
+    Shape.Name = Found->getNameAsString();
+  }
+  return Found;
+}
+
+/// `at::_ops::softmax_int::call` is `softmax`, and its class says so.
+static void skipDispatcher(CallShape &Shape, const CXXRecordDecl &Class,
+                           ASTContext &Context) {
+  const auto *Name =
+      Class.lookup(&Context.Idents.get("name")).find_first<VarDecl>();
+  const auto *Text = Name && Name->getAnyInitializer()
+                         ? dyn_cast<StringLiteral>(
+                               Name->getAnyInitializer()->IgnoreParenImpCasts())
+                         : nullptr;
+  if (!Text)
+    return;
+  Shape.Name = Text->getString().rsplit("::").second;
+  if (Class.getName().ends_with("_out"))
+    Shape.Name += "_outf";
+  Shape.IsIndirect = true;
+}
+
+/// `F::apply(x)` of an autograd function runs `F::forward(context, x)`.
+static void skipAutograd(CallShape &Shape, const CXXRecordDecl &Class,
+                         ASTContext &Context) {
+  const auto *Base = dyn_cast<ClassTemplateSpecializationDecl>(&Class);
+  CallShape Forward = Shape;
+  Forward.Name = "forward";
+  Forward.ReceiverClass =
+      Base ? recordOf(Base->getTemplateArgs()[0].getAsType()) : nullptr;
+  Forward.Arguments.insert(Forward.Arguments.begin(), nullptr);
+  Forward.IsIndirect = true;
+  if (Forward.ReceiverClass && resolveMethod(Forward, Context))
+    Shape = std::move(Forward);
+}
+
+/// Looks behind LibTorch's static functions that only pass a call on.
+static void skipForwarders(CallShape &Shape, ASTContext &Context) {
+  if (!Shape.Arguments.empty() &&
+      isNamed(recordOf(Shape.Arguments[0]->getType()), "c10",
+              "DispatchKeySet")) {
+    Shape.Arguments.erase(Shape.Arguments.begin());
+    Shape.IsIndirect = true;
+  }
+  const auto *Method = dyn_cast<CXXMethodDecl>(Shape.Callee);
+  if (!Method || !Method->isStatic())
+    return;
+  const CXXRecordDecl &Class = *Method->getParent();
+  if (const auto *Namespace = dyn_cast<NamespaceDecl>(Class.getDeclContext());
+      Namespace && Namespace->getName() == "_ops")
+    skipDispatcher(Shape, Class, Context);
+  else if (Shape.Name == "apply" && isNamed(&Class, "torch", "Function"))
+    skipAutograd(Shape, Class, Context);
+}
+
 CallShape resolveCall(const CallExpr &Call, ASTContext &Context) {
   CallShape Shape;
   for (const Expr *Argument : Call.arguments())
@@ -243,22 +322,12 @@ CallShape resolveCall(const CallExpr &Call, ASTContext &Context) {
   if (Shape.Receiver)
     skipLayerQuantizers(Shape, Context);
 
-  // Calling a module holder calls its module's forward.
+  bool IsLibTorch = Shape.Callee && isInLibTorch(*Shape.Callee);
   if (Shape.Name == "operator()" && Shape.ReceiverClass &&
-      (!Shape.Callee || isInLibTorch(*Shape.Callee))) {
-    size_t Count = Shape.Arguments.size();
-    const FunctionDecl *Own =
-        findMethod(*Shape.ReceiverClass,
-                   Context.DeclarationNames.getCXXOperatorName(OO_Call), Count);
-    if (const FunctionDecl *Forward = findMethod(
-            *Shape.ReceiverClass, &Context.Idents.get("forward"), Count);
-        Forward && (Shape.Callee || !Own)) {
-      Shape.Callee = Forward;
-      Shape.Name = "forward";
-    } else if (Own) {
-      Shape.Callee = Own;
-    }
-  }
+      (!Shape.Callee || IsLibTorch))
+    resolveMethod(Shape, Context);
+  else if (IsLibTorch)
+    skipForwarders(Shape, Context);
   return Shape;
 }
 

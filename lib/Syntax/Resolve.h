@@ -13,7 +13,11 @@ namespace attnquant {
 /// The outermost namespace around a declaration, or nothing.
 llvm::StringRef rootNamespace(const clang::Decl &D);
 bool isInLibTorch(const clang::Decl &D);
+bool isNamed(const clang::CXXRecordDecl *D, llvm::StringRef Root,
+             llvm::StringRef Name);
 bool isQuantizer(const clang::CXXRecordDecl *D);
+/// A smart pointer or a module holder.
+bool isPointerLike(const clang::CXXRecordDecl *D);
 /// "nn::Linear" for torch::nn::LinearImpl; empty unless it is a LibTorch layer.
 std::string layerName(const clang::CXXRecordDecl *D);
 
@@ -37,13 +41,19 @@ struct CallShape {
   /// Null for a free function, or where `this` is implied.
   const clang::Expr *Receiver = nullptr;
   const clang::CXXRecordDecl *ReceiverClass = nullptr;
+  /// Null for one that LibTorch supplies.
   llvm::SmallVector<const clang::Expr *> Arguments;
   /// In `up_quantizers(up)(x)`, the receiver is `up` and this is the rest.
   const clang::Expr *Quantizers = nullptr;
+  /// The callee was found behind a dispatcher or a template's parameter.
+  bool IsIndirect = false;
 };
 
 /// `holder` for the receiver of `holder->forward(x)`.
 const clang::Expr &withoutArrow(const clang::Expr &Receiver);
+
+/// Looks the callee up in Shape.ReceiverClass. Returns whether it is there.
+bool resolveMethod(CallShape &Shape, clang::ASTContext &Context);
 
 CallShape resolveCall(const clang::CallExpr &Call, clang::ASTContext &Context);
 

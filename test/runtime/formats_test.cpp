@@ -405,6 +405,8 @@ TEST_F(Formats, LayoutsNameTheAxes) {
       {"bdt", [](const Tensor& t) { return t.flatten(0, 1).mT(); }},
       {"thd", [](const Tensor& t) { return t[0].transpose(0, 1); }},
       {"bbtd", [](const Tensor& t) { return t; }},
+      {"bdt|bthd", [](const Tensor& t) { return t[0].mT(); }},
+      {"bdt|bthd", [](const Tensor& t) { return t.transpose(1, 2); }},
       {"bd", [](const Tensor& t) { return t.flatten(0, 2); }},
       {"btdd", [](const Tensor& t) { return t[0].unflatten(-1, {4, 4}); }},
       {"dbtd", [](const Tensor& t) {
@@ -416,6 +418,7 @@ TEST_F(Formats, LayoutsNameTheAxes) {
   }
   EXPECT_TRUE(token.quantizer(x, "bthd").is_contiguous());
   EXPECT_ERROR(token.quantizer(x, "btd"), "k_bmm_quantizer", "rank 4");
+  EXPECT_ERROR(token.quantizer(x, "dt|btd"), "dt|btd", "rank 4");
   EXPECT_ERROR(token.quantizer(x, "bhtx"), "only b, h, t, d");
   EXPECT_ERROR(token.quantizer(x, "...t...d"), "one \"...\"");
 }

@@ -1,5 +1,7 @@
 #include "Values.h"
 
+#include "Graph/Length.h"
+
 namespace attnquant {
 namespace {
 
@@ -157,14 +159,26 @@ TEST_F(AxesTest, ASwapOfTheLastTwoMustHoldAtEveryPossibleRank) {
 
 TEST_F(AxesTest, AUnitAxisNeedsProof) {
   const Value &Added = call(Op::Unsqueeze, tensor(2), {1});
-  EXPECT_TRUE(hasUnitAxis(Added, "bLb", 'L'));
-  EXPECT_FALSE(hasUnitAxis(Added, "bbL", 'L'));
-  EXPECT_TRUE(hasUnitAxis(call(Op::SwapLast, &Added), "bbL", 'L'));
+  EXPECT_TRUE(Length::of(Added, 3, 1).isOne());
+  EXPECT_FALSE(Length::of(Added, 3, 2).isOne());
+  EXPECT_TRUE(Length::of(call(Op::SwapLast, &Added), 3, 2).isOne());
   EXPECT_FALSE(
-      hasUnitAxis(make(Op::Expand, {&Added, numbers({2, 5, 8})}), "bLb", 'L'));
+      Length::of(make(Op::Expand, {&Added, numbers({2, 5, 8})}), 3, 1).isOne());
   const Value &Viewed = make(Op::Reshape, {tensor(), numbers({2, 1, 8})});
-  EXPECT_TRUE(hasUnitAxis(Viewed, "bLb", 'L'));
-  EXPECT_FALSE(hasUnitAxis(Viewed, "Lbb", 'L'));
+  EXPECT_TRUE(Length::of(Viewed, 3, 1).isOne());
+  EXPECT_FALSE(Length::of(Viewed, 3, 0).isOne());
+}
+
+TEST_F(AxesTest, ALengthIsFollowedThroughMovesAndLayers) {
+  const Value *X = tensor();
+  Value &Tokens = make(Op::Size, {X});
+  Tokens.Axis = 1;
+  const Value &Keys = call(Op::SwapLast, &make(Op::Linear, {X}));
+  EXPECT_TRUE(Length::of(Keys, 3, 2).equals(Length::of(Tokens)));
+  EXPECT_FALSE(Length::of(Keys, 3, 1).equals(Length::of(Tokens)));
+  EXPECT_FALSE(Length::of(Keys, 4, 3).equals(Length::of(Tokens)));
+  EXPECT_FALSE(Length::of(call(Op::Slice, X), 3, 1).equals(Length::of(Tokens)));
+  EXPECT_TRUE(Length::of(make(Op::Concat, {X, X, number(1)}), 3, 1).isMany());
 }
 
 } // namespace

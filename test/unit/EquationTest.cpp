@@ -53,7 +53,10 @@ TEST_F(EquationTest, BroadcastingNeverLowersTheRank) {
 
 TEST_F(EquationTest, OneQueryGivesAUnitAxis) {
   const Value &Query = call(Op::Unsqueeze, tensor(2), {1});
-  EXPECT_EQ(resultAxes(Matmul, &Query, tensor(3)), List{"b1R"});
+  const Value &Product = make(Op::Product, {&Query, tensor(3)}, Matmul);
+  EXPECT_TRUE(equation(Matmul).ownLength(Product, 0, 3).isOne());
+  EXPECT_FALSE(equation(Matmul).ownLength(Product, 1, 3).isOne());
+  EXPECT_FALSE(equation(Matmul).summedLength(Product, 0, 3).isOne());
 }
 
 TEST_F(EquationTest, SaysWhatBecomesOfAnOperandsAxes) {

@@ -10,6 +10,21 @@ namespace {
 constexpr std::string_view kRoles = "bhtd";
 constexpr std::string_view kEllipsis = "...";
 
+/// Of layouts for several ranks, as in "bdt|bthd", the one for this rank.
+std::string_view choose(std::string_view letters, int64_t rank) {
+  for (std::string_view rest = letters;;) {
+    const size_t bar = rest.find('|');
+    if (std::ssize(rest.substr(0, bar)) == rank ||
+        letters == rest.substr(0, bar)) {
+      return rest.substr(0, bar);
+    }
+    if (bar == std::string_view::npos) {
+      fail("the layout \"{}\" does not fit a tensor of rank {}", letters, rank);
+    }
+    rest.remove_prefix(bar + 1);
+  }
+}
+
 /// One letter for each axis.
 std::string expand(std::string_view letters, int64_t rank) {
   std::string roles(letters);
@@ -44,7 +59,7 @@ Layout::Layout(std::string_view letters, at::IntArrayRef sizes) {
     head_axes_ = rank >= 4 ? 1 : 0;
     return;
   }
-  const std::string roles = expand(letters, rank);
+  const std::string roles = expand(choose(letters, rank), rank);
   head_axes_ = std::ranges::count(roles, 'h');
   for (const char role : kRoles) {
     const bool merges = role == 't' || role == 'd';

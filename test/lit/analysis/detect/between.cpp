@@ -108,6 +108,7 @@ struct CachedAndGrouped : Module {
     values.index_put_({torch::indexing::Ellipsis}, v);
     auto p = q.matmul(keys.repeat_interleave(4, 1).mT()).softmax(-1);
     // DIAG: :[[@LINE-1]]:{{.*}} remark: k comes from a cache{{.*}} [kv-cache]
+    // DIAG: :[[@LINE-2]]:{{.*}} remark: {{.*}} [scaled-operand]
     // CHECK: q_bmm_quantizer(q).matmul(k_bmm_quantizer(keys.repeat_interleave(4, 1)).mT())
     return p.matmul(values.slice(2, 0, 9));
     // CHECK: p.matmul(v_bmm_quantizer(values.slice(2, 0, 9)));

@@ -27,6 +27,7 @@ struct TokenMajor : Module {
 struct ChannelsFirst : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) {
     auto s = torch::einsum("bct,bcs->bts", {q * 0.5, k * 0.5});
+    // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} [scaled-operand]
     // CHECK: {q_bmm_quantizer(q * 0.5, "...dt"), k_bmm_quantizer(k * 0.5, "...dt")});
     return torch::einsum("bts,bcs->bct", {s.softmax(-1), v});
     // CHECK: v_bmm_quantizer(v, "...dt")});

@@ -56,6 +56,7 @@ struct InPlace : Module {
 
 struct Scaled : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) { return q.matmul(k.mT() * 0.5).softmax(-1).matmul(v); }
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} [scaled-operand]
   // CHECK: q_bmm_quantizer(q).matmul(k_bmm_quantizer(k.mT() * 0.5, "...dt"){{.*}}v_bmm_quantizer(v)
 };
 

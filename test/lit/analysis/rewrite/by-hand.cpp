@@ -11,6 +11,7 @@ struct PartlyDone : Module {
   Tensor past;
   Tensor forward(Tensor q, Tensor k, Tensor v) {
     past = torch::cat({past, cache_quantizer(k)}, 2);
+    // DIAG: :[[@LINE-1]]:{{.*}} warning: k passes 'cache_quantizer', which presets do not match{{.*}} [wrap-mismatch]
     // CHECK: cache_quantizer(k)
     return q.matmul(past.mT()).softmax(-1).matmul(v);
     // CHECK: q_bmm_quantizer(q).matmul(past.mT()).softmax(-1).matmul(v_bmm_quantizer(v));
