@@ -43,7 +43,7 @@ OpSet wantedOps(llvm::ArrayRef<std::string> Names) {
 bool isGeneratedName(llvm::StringRef Name) {
   for (const Annotator &A : llvm::make_second_range(registry()))
     for (llvm::StringRef Ending : A.Members)
-      if (Name.ends_with(Ending))
+      if (Ending.starts_with("_") ? Name.ends_with(Ending) : Name == Ending)
         return true;
   return false;
 }

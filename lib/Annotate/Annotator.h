@@ -54,7 +54,8 @@ struct Annotator {
   llvm::StringRef Needs = {};
   /// Code without these operations is not even parsed.
   OpSet Concerns;
-  /// How the names of its members end, so that --revert knows them.
+  /// The names of its members without a prefix, so that --revert knows them.
+  /// One that starts with "_" is an ending.
   std::vector<llvm::StringRef> Members;
   void (*Annotate)(Subject &);
 };

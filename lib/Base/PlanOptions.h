@@ -24,7 +24,6 @@ struct PlanOptions {
   std::vector<std::string> Ops = {"attention"};
   /// From --kv-at.
   bool KvAtCache = false;
-  bool Revert = false;
 };
 
 } // namespace attnquant

@@ -85,7 +85,13 @@ struct FileEdit {
 
 /// A function whose other half lies in a translation unit not parsed yet.
 struct Lead {
-  enum class Wants { Definition, Callers };
+  enum class Wants {
+    Definition,
+    Callers,
+    /// These two have no Name: they are about the classes of DeclaredIn.
+    Includers,
+    ChildUses,
+  };
   Wants What;
   /// The unqualified name.
   std::string Name;

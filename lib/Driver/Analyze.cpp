@@ -1,6 +1,7 @@
 #include "Driver/Analyze.h"
 
 #include "Base/Known.h"
+#include "Driver/Revert.h"
 #include "Driver/Select.h"
 #include "Driver/Verify.h"
 #include "Parse/Parse.h"
@@ -37,6 +38,8 @@ public:
     Rules.WhyLocked = [this](const std::string &Path) {
       return whyLocked(Path);
     };
+    if (Run.Asked.Revert)
+      Found.Result = revert(Run, Units, Rules);
     // Only the last plan is worth compiling.
     auto Check = [&](ArrayRef<Lead> Leads, Rewrite &Draft) {
       follow(Leads);
@@ -44,7 +47,7 @@ public:
                  ? std::vector<Finding>()
                  : verify(Run, Units, Headers, Code, Draft);
     };
-    while (parseWanted()) {
+    while (!Run.Asked.Revert && parseWanted()) {
       Found.Result = plan(Code, Rules, Check);
       follow(Found.Result.Leads);
     }

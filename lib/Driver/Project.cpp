@@ -53,7 +53,6 @@ Expected<Project> Project::open(const Options &Asked) {
   Result.DiffBase =
       gitTopLevel(Result.Root)
           .value_or(isBelow(Result.Root, Here) ? Here : Result.Root);
-  Result.Revert = Asked.Revert;
 
   for (StringRef Glob : Asked.Excludes) {
     Glob.consume_front("./");
@@ -118,7 +117,6 @@ PlanOptions Project::planOptions() const {
   Result.IsAssumedAttention = [this](const std::string &Class) {
     return matchesAny(AssumedAttention, Class);
   };
-  Result.Revert = Revert;
   return Result;
 }
 

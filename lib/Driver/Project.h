@@ -30,7 +30,6 @@ private:
   std::string DiffBase;
   std::vector<llvm::GlobPattern> Excludes;
   std::vector<llvm::Regex> Classes, ExcludedClasses, AssumedAttention;
-  bool Revert = false;
 };
 
 } // namespace attnquant::driver

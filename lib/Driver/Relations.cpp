@@ -107,8 +107,47 @@ FileSet Relations::attentionFor(const FileSet &Own, const FileSet &Seen) {
   return Result;
 }
 
+/// A function that takes any Module needs no common header with the class.
+void Relations::findChildWalkers() {
+  if (std::exchange(FilesWalked, Index.size()) == Index.size())
+    return;
+  ChildWalkers.clear();
+  Definers Functions;
+  for (const InputFile *File : make_first_range(Index))
+    if (walksChildren(File->Text)) {
+      ChildWalkers[File].insert(File);
+      if (takesAnyModule(File->Text))
+        Functions.add(definitions(*File).Functions, File);
+    }
+  for (const InputFile *Caller : make_first_range(Index))
+    for (const InputFile *File : Functions.namedIn(*Caller))
+      ChildWalkers[File].insert(Caller);
+}
+
+FileSet Relations::usersOf(const Lead &Hint, const FileSet &Parsed) {
+  FileSet Result;
+  auto SeesClass = [&](const InputFile *File) {
+    return seenTogether(*File, Hint.DeclaredIn);
+  };
+  if (Hint.What == Lead::Wants::ChildUses) {
+    findChildWalkers();
+    for (const auto &[File, Reaching] : ChildWalkers)
+      if (!Parsed.contains(File) && any_of(Reaching, SeesClass))
+        Result.insert(File);
+    return Result;
+  }
+  for (const auto &[File, Includers] : Index)
+    if (File->Path == Hint.DeclaredIn)
+      for (const Unit *Each : Includers)
+        Result.insert(known(Each->Surveyed).Files.front());
+  return Result;
+}
+
 FileSet Relations::targetsOf(const Lead &Hint, const FileSet &Parsed) {
   surveyAll();
+  if (Hint.What == Lead::Wants::Includers ||
+      Hint.What == Lead::Wants::ChildUses)
+    return usersOf(Hint, Parsed);
   FileSet Result;
   for (const auto &[File, Includers] : Index) {
     if (Parsed.contains(File) || !spells(File->Text, Hint.Name) ||

@@ -60,6 +60,8 @@ private:
   };
 
   void findCarriers();
+  void findChildWalkers();
+  FileSet usersOf(const Lead &Hint, const FileSet &Parsed);
   const DefinedNames &definitions(const InputFile &File);
   bool seenTogether(const InputFile &File, llvm::StringRef Other);
 
@@ -78,6 +80,11 @@ private:
   llvm::DenseMap<const InputFile *, FileSet> Callees;
   /// The classes of the files that have the words for attention.
   Definers Classes;
+
+  size_t FilesWalked = 0;
+  /// The files that go through children, each with those that may hand it a
+  /// module.
+  llvm::MapVector<const InputFile *, FileSet> ChildWalkers;
 };
 
 } // namespace attnquant::driver

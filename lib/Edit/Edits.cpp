@@ -10,6 +10,12 @@ bool startsLine(const SourceFile &File, unsigned Offset) {
   return File.lineStart(Offset) + File.indentation(Offset).size() == Offset;
 }
 
+std::string memberIndentation(const Class &C) {
+  if (C.LastMember && startsLine(*C.File, *C.LastMember))
+    return C.File->indentation(*C.LastMember).str();
+  return C.File->indentation(C.Bytes.Begin).str() + "  ";
+}
+
 void Edits::insertItems(const SourceFile &File, unsigned Before,
                         llvm::ArrayRef<Item> Items) {
   bool OnOwnLines = startsLine(File, Before);
@@ -81,10 +87,14 @@ std::map<std::string, FileEdit> Edits::finish(const Program &Code) const {
     FileEdit &File = Result[Path];
     File.Original = Code.Files.at(Path)->text();
     for (const Piece &P : Pieces) {
-      if (File.Edits.empty() || File.Edits.back().Offset != P.Offset)
+      if (File.Edits.empty() ||
+          (File.Edits.back().Offset != P.Offset &&
+           File.Edits.back().Offset + File.Edits.back().Length <= P.Offset))
         File.Edits.push_back({P.Offset, 0, ""});
-      File.Edits.back().Length += P.Length;
-      File.Edits.back().Text += P.Text;
+      // A removal may reach into another.
+      Edit &Last = File.Edits.back();
+      Last.Length = std::max(Last.Length, P.Offset + P.Length - Last.Offset);
+      Last.Text += P.Text;
     }
   }
   return Result;

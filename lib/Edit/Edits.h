@@ -56,6 +56,7 @@ private:
 
 /// Whether only white space precedes Offset on its line.
 bool startsLine(const SourceFile &File, unsigned Offset);
+std::string memberIndentation(const Class &C);
 
 } // namespace attnquant
 

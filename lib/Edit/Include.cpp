@@ -40,57 +40,61 @@ std::vector<Line> splitLines(const SourceFile &File) {
   return Lines;
 }
 
-/// How many lines open the file: `#pragma once`, then an include guard.
-size_t countGuardLines(ArrayRef<Line> Lines, unsigned Limit) {
-  size_t Count = !Lines.empty() && Lines[0].directive() == "pragma" &&
-                 Lines[0].word(2) == "once";
-  if (Lines.size() < Count + 2 || Lines[Count].conditionalChange() != 1 ||
-      Lines[Count + 1].directive() != "define" ||
-      llvm::none_of(Lines[Count].Tokens, [&](const Token *T) {
-        return T->Text == Lines[Count + 1].word(2);
+/// Where the include guard ends that Lines start with; 0 if there is none.
+unsigned findGuardEnd(ArrayRef<Line> Lines) {
+  if (Lines.size() < 2 || Lines[0].conditionalChange() != 1 ||
+      Lines[1].directive() != "define" ||
+      llvm::none_of(Lines[0].Tokens, [&](const Token *T) {
+        return T->Text == Lines[1].word(2);
       }))
-    return Count;
-  // `#ifndef N / #define N 4 / #endif` closes before the class.
+    return 0;
   int Depth = 0;
-  for (const Line &L : Lines.drop_front(Count))
+  for (const Line &L : Lines)
     if ((Depth += L.conditionalChange()) == 0)
-      return L.Next > Limit ? Count + 2 : Count;
-  return Count;
+      return L.Next;
+  return 0;
 }
 
-} // namespace
-
-IncludeSurvey surveyIncludes(const SourceFile &File, unsigned Limit) {
-  std::vector<Line> Lines = splitLines(File);
-  size_t Guard = countGuardLines(Lines, Limit);
+/// The first Opening lines are `#pragma once` and an include guard.
+IncludeSurvey survey(const SourceFile &File, ArrayRef<Line> Lines,
+                     size_t Opening) {
   IncludeSurvey Survey;
-  Survey.InsertAt = Guard ? Lines[Guard - 1].Next : File.lineStart(0);
-
+  Survey.InsertAt = Opening ? Lines[Opening - 1].Next : File.lineStart(0);
   int Conditionals = 0;
   bool HasIncluded = false, HasCode = false;
-  for (const Line &L : llvm::drop_begin(Lines, Guard)) {
-    if (L.Tokens.front()->Bytes.Begin >= Limit)
-      break;
+  for (const Line &L : Lines.drop_front(Opening)) {
     Conditionals += L.conditionalChange();
     HasCode |= L.word(0) != "#";
     HasIncluded |= L.directive() == "include";
+    if (Conditionals < 0)
+      break;
     if (Conditionals != 0)
       continue;
     // After the file's own includes, which may configure LibTorch's.
     if (std::exchange(HasIncluded, false) && !HasCode)
       Survey.InsertAt = L.Next;
-    if (Range Own = matchTokens(File, *L.Tokens.front(), IncludeLine);
-        !Own.empty())
-      Survey.Own = Own;
-    Survey.IsProvided |= !Survey.Own.empty() ||
-                         !matchTokens(File, *L.Tokens.front(),
-                                      "#include <attnquant/attnquant.h>")
-                              .empty() ||
-                         llvm::any_of(L.Tokens, [](const Token *T) {
-                           return isQuantizerType(*T);
-                         });
+    const Token &First = *L.Tokens.front();
+    if (Survey.Own.empty())
+      Survey.Own = matchTokens(File, First, IncludeLine);
+    if (!matchTokens(File, First, "#include <attnquant/attnquant.h>").empty() ||
+        llvm::any_of(L.Tokens,
+                     [](const Token *T) { return isQuantizerType(*T); }))
+      Survey.ProvidedAt = std::min(Survey.ProvidedAt, First.Bytes.Begin);
   }
   return Survey;
+}
+
+} // namespace
+
+Includes::Includes(const SourceFile &File) {
+  std::vector<Line> Lines = splitLines(File);
+  size_t Once = !Lines.empty() && Lines[0].directive() == "pragma" &&
+                Lines[0].word(2) == "once";
+  AfterGuard = survey(File, Lines, Once);
+  // `#ifndef N / #define N 4 / #endif` looks like one, but ends before a class.
+  GuardEnd = findGuardEnd(ArrayRef(Lines).drop_front(Once));
+  if (GuardEnd)
+    InGuard = survey(File, Lines, Once + 2);
 }
 
 } // namespace attnquant

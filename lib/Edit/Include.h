@@ -5,20 +5,37 @@
 
 #include "Syntax/Source.h"
 
+#include <climits>
+
 namespace attnquant {
 
 struct IncludeSurvey {
   /// The start of a line inside the include guard, outside any other #if and
   /// any scope, and before the first class of the file.
   unsigned InsertAt = 0;
-  /// The line that attnquant writes, if the file has it.
+  /// The first line that is as attnquant writes it, if the file has one.
   Range Own = {};
-  /// The file can name TensorQuantizer as it is.
-  bool IsProvided = false;
+  /// From here on, the file can name TensorQuantizer even without that line.
+  unsigned ProvidedAt = UINT_MAX;
+
+  bool hasOwnBefore(unsigned Offset) const {
+    return !Own.empty() && Own.Begin < Offset;
+  }
 };
 
-/// Looks at the text before Limit.
-IncludeSurvey surveyIncludes(const SourceFile &File, unsigned Limit);
+class Includes {
+public:
+  explicit Includes(const SourceFile &File);
+
+  /// Leaves out what any #if holds, but for a guard around Offset.
+  const IncludeSurvey &seenFrom(unsigned Offset) const {
+    return Offset < GuardEnd ? InGuard : AfterGuard;
+  }
+
+private:
+  IncludeSurvey InGuard, AfterGuard;
+  unsigned GuardEnd = 0;
+};
 
 } // namespace attnquant
 

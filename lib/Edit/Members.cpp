@@ -1,22 +1,14 @@
 #include "Edit/Members.h"
 
 #include "Base/Known.h"
-#include "Edit/Include.h"
-#include "Edit/Spelling.h"
+#include "Edit/Additions.h"
+#include "Edit/Attach.h"
 
 #include <fmt/format.h>
 
 using llvm::ArrayRef;
-using llvm::StringRef;
 
 namespace attnquant {
-
-/// The indentation of the class's members.
-static std::string memberIndentation(const Class &C) {
-  if (C.LastMember && startsLine(*C.File, *C.LastMember))
-    return C.File->indentation(*C.LastMember).str();
-  return C.File->indentation(C.Bytes.Begin).str() + "  ";
-}
 
 static std::string accessIndentation(const Class &C) {
   for (const Token &T : C.File->tokens(C.Bytes))
@@ -26,24 +18,37 @@ static std::string accessIndentation(const Class &C) {
   return C.File->indentation(C.Bytes.Begin).str();
 }
 
-static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
-                    Edits &Out) {
+MemberWriter::FileFacts::FileFacts(const SourceFile &File)
+    : Runtime(File), HasMarker(llvm::any_of(File.tokens(), [&](const Token &T) {
+        return readMarker(File, T).has_value();
+      })) {}
+
+MemberWriter::MemberWriter(const Index &All) : All(All), Relied(All) {
+  for (const auto &[Sharers, Meeting] : All.Code.Uses.SharedModules)
+    for (const ClassId &Id : Sharers)
+      if (llvm::count(Sharers, Id) > 1)
+        Repeated.try_emplace(Id, Meeting);
+}
+
+void MemberWriter::declare(const Class &C, ArrayRef<Member> Members,
+                           Edits &Out) const {
   const SourceFile &File = *C.File;
-  IncludeSurvey Includes = surveyIncludes(File, known(C.ClosingBrace));
-  if (!Includes.IsProvided)
-    Out.insert(File, Includes.InsertAt,
-               (IncludeLine + File.newline(Includes.InsertAt)).str());
+  unsigned End = known(C.ClosingBrace);
+  const FileFacts &Facts = Files.try_emplace(&File, File).first->second;
+  const IncludeSurvey &Runtime = Facts.Runtime.seenFrom(End);
+  if (!Runtime.hasOwnBefore(End) && Runtime.ProvidedAt >= End)
+    Out.insert(File, Runtime.InsertAt,
+               (IncludeLine + File.newline(Runtime.InsertAt)).str());
 
   std::string Indentation = memberIndentation(C);
   std::vector<Edits::Item> Items;
-  std::vector<AddedBlock> Blocks = findAddedBlocks(All, C);
-  if (Blocks.empty() || !File.tokens({Blocks.back().Members.back().second.End,
-                                      known(C.ClosingBrace)})
-                             .empty()) {
+  std::vector<DeclaredMember> Earlier = findAdditions(All, C).Members;
+  if (Earlier.empty() ||
+      !File.tokens({Earlier.back().Bytes.End, End}).empty()) {
     std::string Comment = Marker.str();
-    if (!Includes.Own.empty() && !File.text().contains(Marker))
+    if (Runtime.hasOwnBefore(End) && !Facts.HasMarker)
       Comment += " " + KeepInclude.str();
-    Items.push_back({Indentation, startsLine(File, known(C.ClosingBrace))
+    Items.push_back({Indentation, startsLine(File, End)
                                       ? "// " + Comment
                                       : "/* " + Comment + " */"});
     if (!C.EndsPublic)
@@ -51,110 +56,42 @@ static void declare(const Index &All, const Class &C, ArrayRef<Member> Members,
   }
   for (const Member &M : Members)
     Items.push_back({Indentation, memberDeclaration(M)});
-  Out.insertItems(File, known(C.ClosingBrace), Items);
+  Out.insertItems(File, End, Items);
 }
 
-/// The first token of a body, past any comment on the line of its brace.
-static unsigned firstStatement(const Function &F) {
-  for (const Token &T :
-       F.File->tokens({known(F.OpeningBrace) + 1, F.Bytes.End}))
-    if (T.Kind != Token::Comment || T.StartsLine)
-      return T.Bytes.Begin;
-  return known(F.LastStatement);
-}
-
-static void attach(const Function &F, unsigned Before, const Class &Owner,
-                   StringRef Qualifier, ArrayRef<Member> Members, Edits &Out) {
-  const SourceFile &File = *F.File;
-  std::string Indentation = File.indentation(Before).str();
-  if (File.text()[Before] == '}')
-    Indentation +=
-        StringRef(memberIndentation(Owner))
-            .substr(Owner.File->indentation(Owner.Bytes.Begin).size());
-  std::vector<Edits::Item> Items;
-  for (const Member &M : Members)
-    if (llvm::none_of(File.tokens(F.Bytes), [&](const Token &T) {
-          return !matchTokens(File, T, M.Name + ".attach(").empty();
-        }))
-      Items.push_back({Indentation, Qualifier.str() + attachStatement(M)});
-  Out.insertItems(File, Before, Items);
-}
-
-static bool callsBase(const Function &F) {
-  bool Calls = false;
-  F.forEachNode([&](const Node &N) {
-    Calls |=
-        N.Callee && N.Name == F.Decl.Name && N.Children[0].Kind == Node::This;
-  });
-  return Calls;
-}
-
-/// clone() empties the copy's children and calls reset(); a hand-written
-/// operator= takes over another module's children, but not these members.
-static std::optional<Finding> attachAfterCopies(const Index &All,
-                                                const Class &Owner,
-                                                ArrayRef<Member> Members,
-                                                Edits &Out) {
-  auto Refuse = [&](FindingKind Kind, const std::string &Why) {
+std::optional<Finding> MemberWriter::findObstacle(const Class &Owner) const {
+  auto Refuse = [&](const char *Why, std::vector<Note> Notes) {
     return Finding{
-        Kind, Owner.File->place(Owner.Bytes.Begin),
-        fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, Why)};
+        finding::CannotAttach, Owner.File->place(Owner.Bytes.Begin),
+        fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, Why),
+        std::move(Notes)};
   };
-  bool HasReset = false;
-  for (const Class *C : All.withDescendants(Owner)) {
-    std::vector<Declaration> Methods = C->Assignments;
-    if (C->Reset && (C->IsCloneable || C->HasUnknownBase)) {
-      Methods.push_back(*C->Reset);
-      HasReset = true;
-    }
-    for (const Declaration &Method : Methods) {
-      std::vector<const Function *> Bodies = All.Code.definitions(Method.Id);
-      std::string Name = C->Name + "::" + Method.Name;
-      if (Bodies.empty())
-        return Refuse(finding::MissingDefinition,
-                      "the definition of '" + Name + "' is not in this run");
-      for (const Function *F : Bodies) {
-        if (C != &Owner && callsBase(*F))
-          continue;
-        if (!F->OpeningBrace || !F->LastStatement)
-          return Refuse(finding::CannotAttach, "a macro writes '" + Name + "'");
-        attach(*F,
-               Method.Name == "reset" ? firstStatement(*F) : *F->LastStatement,
-               *C, C == &Owner ? "" : "this->", Members, Out);
-      }
-    }
-  }
-  if (Owner.IsCloneable && !HasReset)
-    return Refuse(finding::CannotAttach,
-                  "it is Cloneable, and neither it nor a derived class in this "
-                  "run defines reset()");
+  if (!Owner.ClosingBrace)
+    return Refuse(
+        "a macro ends the class, or its file is included inside a scope", {});
+  if (std::optional<Note> Use = Relied.on(Owner))
+    return Refuse("more members would change what the program does", {*Use});
+  if (auto Twice = Repeated.find(Owner.Id); Twice != Repeated.end())
+    return Refuse("two of its instantiations would share their quantizers",
+                  {{Twice->second, "they are bases of one module here"}});
   return std::nullopt;
 }
 
-std::optional<Finding> addMembers(const Index &All, const Class &Owner,
-                                  ArrayRef<Member> Members, Edits &Out) {
+std::optional<Finding> MemberWriter::add(const Class &Owner,
+                                         ArrayRef<Member> Members,
+                                         Edits &Out) const {
   std::vector<Member> New, Added = findAddedMembers(All, Owner);
   for (const Member &M : Members)
     if (!Owner.Quantizers.contains(M.Name))
       New.push_back(M);
   llvm::append_range(Added, New);
 
-  if (!New.empty() && !Owner.ClosingBrace)
-    return Finding{
-        finding::CannotAttach, Owner.File->place(Owner.Bytes.Begin),
-        fmt::format("'{}' is not quantized: a macro ends "
-                    "the class, or its file is included inside a scope",
-                    Owner.QualifiedName)};
-  if (!New.empty() && All.isPlainData(Owner))
-    return Finding{
-        finding::CannotAttach, Owner.File->place(Owner.Bytes.Begin),
-        fmt::format(
-            "'{}' is not quantized: it is constexpr, compared by default or "
-            "used in a structured binding, which more members would break",
-            Owner.QualifiedName)};
-  if (!New.empty())
-    declare(All, Owner, New, Out);
-  if (Added.empty() || !(Owner.IsModule || Owner.HasUnknownBase))
+  if (!New.empty()) {
+    if (std::optional<Finding> Obstacle = findObstacle(Owner))
+      return Obstacle;
+    declare(Owner, New, Out);
+  }
+  if (Added.empty() || !Owner.mayBeModule())
     return std::nullopt;
   std::optional<Finding> Problem = attachAfterCopies(All, Owner, Added, Out);
   // A class that an earlier run completed need not be seen whole again.

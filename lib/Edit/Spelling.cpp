@@ -1,15 +1,25 @@
 #include "Edit/Spelling.h"
 
-#include "Annotate/Annotator.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <fmt/format.h>
 
+using llvm::ArrayRef;
 using llvm::StringRef;
 
 namespace attnquant {
 
 std::string prefixed(unsigned Set, StringRef Name) {
   return Set == 0 ? Name.str() : fmt::format("site{}_{}", Set + 1, Name.str());
+}
+
+std::pair<unsigned, StringRef> splitPrefix(StringRef Name) {
+  unsigned Site = 0;
+  if (StringRef Rest = Name; Rest.consume_front("site") &&
+                             !Rest.consumeInteger(10, Site) && Site > 1 &&
+                             Rest.consume_front("_"))
+    return {Site - 1, Rest};
+  return {0, Name};
 }
 
 std::string memberDeclaration(const Member &M) {
@@ -26,79 +36,119 @@ bool isQuantizerType(const Token &T) {
 }
 
 Range matchTokens(const SourceFile &File, const Token &First, StringRef Text) {
-  for (const Token *T = &First; T != File.tokens().end(); ++T) {
-    if (!Text.consume_front(T->Text))
+  bool IsInString = false;
+  for (const Token &T : ArrayRef(&First, File.tokens().end())) {
+    bool IsString = T.Kind == Token::String;
+    if (&T != &First && (T.Kind == Token::Comment || (IsString && IsInString)))
+      continue;
+    IsInString = IsString;
+    if (!Text.consume_front(IsString ? "\"\"" : T.Text))
       break;
     Text = Text.ltrim();
     if (Text.empty())
-      return {First.Bytes.Begin, T->Bytes.End};
+      return {First.Bytes.Begin, T.Bytes.End};
   }
   return {};
 }
 
-static bool isMarker(const Token &T) {
-  return T.Kind == Token::Comment && T.Text.ltrim("/* ").starts_with(Marker);
-}
-
-/// The member whose declaration Tokens start with, if attnquant could have
-/// written it.
-static std::optional<Member> readMember(llvm::ArrayRef<Token> Tokens) {
-  // attnquant :: Type Name { * this , "label" , Argument } ;
-  constexpr size_t Type = 2, Name = 3, Label = 8, Argument = 10;
-  Tokens = Tokens.take_until([](const Token &T) { return T.Text == "}"; });
-  if (Tokens.size() <= Label || !isQuantizerType(Tokens[Type]) ||
-      !isGeneratedName(Tokens[Name].Text))
+std::optional<DeclaredMember> readMember(const SourceFile &File,
+                                         const Token &Type) {
+  const Token &Name = File.after(Type);
+  const Token *First = &File.before(File.before(Type));
+  if (!isQuantizerType(Type) || First->Text != "attnquant")
     return std::nullopt;
-  Member M{Tokens[Name].Text.str(), Tokens[Type].Text.str(),
-           Tokens[Label].Text.trim('"').str()};
-  for (const Token &T : Tokens.drop_front(std::min(Argument, Tokens.size())))
-    M.Argument += T.Text;
-  return M;
+  Member M{Name.Text.str(), Type.Text.str()};
+  const Token *T = &File.after(Name);
+  Range Opening = matchTokens(File, *T, "{*this,");
+  if (Opening.empty())
+    return std::nullopt;
+  while (T->Bytes.End <= Opening.End && !T->Text.empty())
+    T = &File.after(*T);
+  for (; T->Kind == Token::String; T = &File.after(*T))
+    M.Label += T->Text.trim('"');
+  if (T->Text == ",")
+    for (T = &File.after(*T); T->Kind == Token::Identifier || T->Text == "::";
+         T = &File.after(*T))
+      M.Argument += T->Text;
+  Range Closing = M.Label.empty() || T->Text.empty()
+                      ? Range()
+                      : matchTokens(File, *T, "};");
+  if (Closing.empty())
+    return std::nullopt;
+  while (
+      llvm::is_contained({"::", "const", "mutable"}, File.before(*First).Text))
+    First = &File.before(*First);
+  return DeclaredMember{M, {First->Bytes.Begin, Closing.End}};
 }
 
-static AddedBlock readBlock(const SourceFile &File, const Token &Comment) {
-  // A line comment's token takes in the carriage return.
-  AddedBlock Block;
-  Block.Comment = {Comment.Bytes.Begin,
-                   Comment.Bytes.Begin +
-                       static_cast<unsigned>(Comment.Text.rtrim().size())};
-  unsigned Done = Comment.Bytes.End;
-  for (const Token *T = &Comment + 1; T != File.tokens().end() && !isMarker(*T);
-       ++T) {
-    if (T->Bytes.Begin < Done || T->Kind == Token::Comment)
-      continue;
-    Range Access =
-        T == &Comment + 1 ? matchTokens(File, *T, "public:") : Range();
-    std::optional<Member> M = readMember({T, File.tokens().end()});
-    Range Declared = M ? matchTokens(File, *T, memberDeclaration(*M)) : Range();
-    if (!Access.empty())
-      Block.Access = Access;
-    else if (M && !Declared.empty())
-      Block.Members.emplace_back(*M, Declared);
-    else
-      break;
-    Done = std::max(Access.End, Declared.End);
+namespace {
+struct Word {
+  StringRef Text;
+  const Token *In;
+};
+} // namespace
+
+/// The words of a comment, and of those beside it that a marker may reach.
+static std::vector<Word> wordsAround(const SourceFile &File, const Token &T) {
+  constexpr int MaxLines = 6;
+  const Token *First = &T, *Last = &T;
+  while (&T - First < MaxLines && First != File.tokens().begin() &&
+         First[-1].Kind == Token::Comment)
+    --First;
+  while (Last - &T < MaxLines && Last != &File.tokens().back() &&
+         Last[1].Kind == Token::Comment)
+    ++Last;
+  std::vector<Word> Words;
+  for (const Token &Comment : ArrayRef(First, Last + 1)) {
+    llvm::SmallVector<StringRef> Parts;
+    llvm::SplitString(Comment.Text, Parts, "/* \t\r\n");
+    for (StringRef Part : Parts)
+      Words.push_back({Part, &Comment});
   }
-  return Block;
+  return Words;
 }
 
-std::vector<AddedBlock> findAddedBlocks(const Index &All, const Class &C) {
-  std::vector<AddedBlock> Blocks;
-  if (C.Quantizers.empty())
-    return Blocks;
-  All.forEachToken(C, [&](const SourceFile &File, const Token &T) {
-    if (isMarker(T))
-      if (AddedBlock Block = readBlock(File, T); !Block.Members.empty())
-        Blocks.push_back(std::move(Block));
-  });
-  return Blocks;
+/// The words that spell Sentence at the start of Words; none if they do not.
+static ArrayRef<Word> matchWords(ArrayRef<Word> Words, StringRef Sentence) {
+  size_t Count = 0;
+  for (StringRef Wanted : llvm::split(Sentence, ' '))
+    if (Count == Words.size() || Words[Count++].Text != Wanted)
+      return {};
+  return Words.take_front(Count);
 }
 
-std::vector<Member> findAddedMembers(const Index &All, const Class &C) {
-  std::vector<Member> Members;
-  for (const AddedBlock &Block : findAddedBlocks(All, C))
-    llvm::append_range(Members, llvm::make_first_range(Block.Members));
-  return Members;
+std::optional<MarkerComment> readMarker(const SourceFile &File,
+                                        const Token &T) {
+  if (T.Kind != Token::Comment || !T.Text.contains("attnquant."))
+    return std::nullopt;
+  std::vector<Word> Words = wordsAround(File, T);
+  ArrayRef<Word> Rest = Words, Own;
+  for (; Own.empty() || Own.back().In != &T; Rest = Rest.drop_front()) {
+    if (Rest.empty())
+      return std::nullopt;
+    Own = matchWords(Rest, Marker);
+  }
+  ArrayRef<Word> More = matchWords({Own.end(), Rest.end()}, KeepInclude);
+  Own = {Own.begin(), Own.size() + More.size()};
+
+  MarkerComment Found{.Pieces = {}, .KeepsInclude = !More.empty()};
+  auto Offset = [&](const char *At) {
+    return static_cast<unsigned>(At - File.text().begin());
+  };
+  while (!Own.empty()) {
+    const Token *Comment = Own.front().In;
+    auto IsHere = [&](const Word &W) { return W.In == Comment; };
+    ArrayRef<Word> Here = Own.take_while(IsHere);
+    Own = Own.drop_front(Here.size());
+    bool IsWhole = std::cmp_equal(llvm::count_if(Words, IsHere), Here.size());
+    Found.StandsAlone &= IsWhole;
+    // A line comment's token takes in the carriage return.
+    Found.Pieces.push_back(IsWhole ? Range{Comment->Bytes.Begin,
+                                           Offset(Comment->Text.rtrim().end())}
+                                   : Range{Offset(Here.front().Text.begin()),
+                                           Offset(Here.back().Text.end())});
+  }
+  return Found;
 }
 
 } // namespace attnquant

@@ -1,10 +1,11 @@
-// The text that attnquant inserts, and how to recognize it again.
+// The text that attnquant inserts, and how to recognize it again, however it
+// has been formatted since.
 
 #ifndef ATTNQUANT_EDIT_SPELLING_H
 #define ATTNQUANT_EDIT_SPELLING_H
 
 #include "Place/Wrap.h"
-#include "Syntax/Index.h"
+#include "Syntax/Source.h"
 
 namespace attnquant {
 
@@ -17,25 +18,37 @@ constexpr llvm::StringLiteral CaptureMarker = "/*attnquant*/";
 
 /// Set 0 has no prefix.
 std::string prefixed(unsigned Set, llvm::StringRef Name);
+/// Undoes prefixed().
+std::pair<unsigned, llvm::StringRef> splitPrefix(llvm::StringRef Name);
 std::string memberDeclaration(const Member &M);
 std::string attachStatement(const Member &M);
 bool isQuantizerType(const Token &T);
 
-/// The bytes of the tokens that spell Text from First on, however they are
-/// spaced; empty if they spell something else.
+/// The bytes of the tokens that spell Text from First on, whatever space and
+/// comments are between them; empty if they spell something else. In Text,
+/// `""` stands for any string, also in several pieces.
 Range matchTokens(const SourceFile &File, const Token &First,
                   llvm::StringRef Text);
 
-/// A marker comment and the members under it.
-struct AddedBlock {
-  Range Comment;
-  /// The `public:` after the comment, if there is one.
-  Range Access;
-  std::vector<std::pair<Member, Range>> Members;
+struct DeclaredMember {
+  Member Is;
+  Range Bytes;
 };
 
-std::vector<AddedBlock> findAddedBlocks(const Index &All, const Class &C);
-std::vector<Member> findAddedMembers(const Index &All, const Class &C);
+/// The member whose type is named by Type, if it is spelled as attnquant would.
+std::optional<DeclaredMember> readMember(const SourceFile &File,
+                                         const Token &Type);
+
+struct MarkerComment {
+  /// Whole comments, or words of one that a formatter has joined with another.
+  std::vector<Range> Pieces;
+  /// All of Pieces are whole comments.
+  bool StandsAlone = true;
+  bool KeepsInclude = false;
+};
+
+/// The marker whose word "attnquant." is in this token, if there is one.
+std::optional<MarkerComment> readMarker(const SourceFile &File, const Token &T);
 
 } // namespace attnquant
 

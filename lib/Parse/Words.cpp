@@ -147,6 +147,44 @@ StringSet<> spelledWords(StringRef Text, const StringSet<> &Words) {
   return Found;
 }
 
+/// Whether one of Words stands between two tokens that Fit.
+static bool
+spellsBetween(StringRef Text, const StringSet<> &Words,
+              function_ref<bool(const Token &, const Token &)> Fit) {
+  bool Found = false;
+  Token Before, Word;
+  Before.startToken();
+  Word.startToken();
+  if (mentionsAny(Text, Words))
+    forEachToken(Text, [&](const Token &After) {
+      Found |= Word.is(tok::raw_identifier) &&
+               Words.contains(Word.getRawIdentifier()) && Fit(Before, After);
+      Before = std::exchange(Word, After);
+    });
+  return Found;
+}
+
+bool walksChildren(StringRef Text) {
+  auto IsCall = [](const Token &, const Token &After) {
+    return After.is(tok::l_paren);
+  };
+  // Not std::apply, nor an autograd function's.
+  auto IsMethodCall = [](const Token &Before, const Token &After) {
+    return Before.isNot(tok::coloncolon) && After.is(tok::l_paren);
+  };
+  return spellsBetween(
+             Text, {"children", "named_children", "modules", "named_modules"},
+             IsCall) ||
+         spellsBetween(Text, {"apply"}, IsMethodCall);
+}
+
+bool takesAnyModule(StringRef Text) {
+  return spellsBetween(Text, {"Module"}, [](const Token &, const Token &After) {
+    return After.isOneOf(tok::amp, tok::star, tok::greater,
+                         tok::greatergreater);
+  });
+}
+
 DefinedNames definedNames(StringRef Text, bool IsHeader) {
   Outline File(IsHeader);
   forEachToken(Text, [&](const Token &Next) { File.add(Next); });

@@ -16,6 +16,11 @@ inline bool spells(llvm::StringRef Text, llvm::StringRef Word) {
   return Text.contains(Word) && !spelledWords(Text, {Word}).empty();
 }
 
+/// Whether Text may list a module's children, or apply a function to each.
+bool walksChildren(llvm::StringRef Text);
+/// Whether Text has a reference or pointer to a Module of any class.
+bool takesAnyModule(llvm::StringRef Text);
+
 struct DefinedNames {
   /// Functions defined outside any class, unqualified.
   llvm::StringSet<> Functions;

@@ -7,7 +7,6 @@ namespace {
 
 /// One wrapped expression, which may serve several sites and run several times.
 struct Point {
-
   std::string Name;
   std::vector<const Guard *> Guards;
 };
@@ -27,9 +26,7 @@ bool excludeEachOther(const Point &A, const Point &B) {
 /// registered names, in the whole family of classes.
 void addSpelledNames(const Index &All, const Class &Owner,
                      std::set<std::string> &Taken) {
-  std::vector<const Class *> Family = All.bases(Owner);
-  llvm::append_range(Family, All.withDescendants(Owner));
-  for (const Class *C : Family)
+  for (const Class *C : All.family(Owner))
     All.forEachToken(*C, [&](const SourceFile &, const Token &T) {
       if (T.Kind != Token::Comment && T.Text.contains("_quantizer"))
         Taken.insert(T.Text.trim('"').str());
@@ -54,12 +51,18 @@ private:
                       : Wrap::Position{W.Needs.Label, {}, false}];
   }
   bool fits(const Point &P, const std::string &Name) const;
+  void give(Point &P, const std::string &Name);
+  unsigned firstPossibleSet(const Wrap &W);
   unsigned chooseSet(llvm::ArrayRef<Wrap *> Own);
 
   const Class &Owner;
   std::set<std::string> Taken;
   std::map<Wrap::Position, Point> Points;
   std::map<std::string, std::vector<const Point *>> Users;
+  /// By member: the sets before this one are in use or taken.
+  std::map<std::string, unsigned> FirstFree;
+  /// By condition: the first set that is used under it.
+  llvm::DenseMap<const Value *, unsigned> FirstGuarded;
   std::vector<std::pair<unsigned, Member>> Given;
 };
 
@@ -74,9 +77,9 @@ Namer::Namer(const Index &All, const Class &Owner,
         if (W.Owner != &Owner)
           continue;
         Point &P = point(W);
-        if (P.Name.empty() && W.IsPresent)
-          Users[P.Name = W.Name].push_back(&P);
         P.Guards.push_back(W.When);
+        if (P.Name.empty() && W.IsPresent)
+          give(P, W.Name);
       }
   // A quantizer that is called on something else is not free. One that only
   // inactive code calls is.
@@ -96,12 +99,38 @@ bool Namer::fits(const Point &P, const std::string &Name) const {
           }));
 }
 
+void Namer::give(Point &P, const std::string &Name) {
+  Users[P.Name = Name].push_back(&P);
+  unsigned Set = splitPrefix(Name).first;
+  for (const Guard *When = P.Guards.front(); When; When = When->Outer) {
+    unsigned &First =
+        FirstGuarded.try_emplace(When->Condition, Set).first->second;
+    First = std::min(First, Set);
+  }
+}
+
+/// Saves trying every set for every site: one that is in use can be shared only
+/// under a condition that its users are under too.
+unsigned Namer::firstPossibleSet(const Wrap &W) {
+  unsigned &Free = FirstFree[W.Needs.Name];
+  while (Taken.contains(prefixed(Free, W.Needs.Name)) ||
+         Users.contains(prefixed(Free, W.Needs.Name)))
+    ++Free;
+  unsigned Set = Free;
+  for (const Guard *Each : point(W).Guards)
+    for (const Guard *When = Each; When; When = When->Outer)
+      if (auto At = FirstGuarded.find(When->Condition);
+          At != FirstGuarded.end())
+        Set = std::min(Set, At->second);
+  return Set;
+}
+
 unsigned Namer::chooseSet(llvm::ArrayRef<Wrap *> Own) {
   // Operands that a later run adds to a site keep its prefix.
-  unsigned Set = 0;
-  if (llvm::StringRef Name = point(*Own.front()).Name;
-      Name.consume_front("site") && !Name.consumeInteger(10, Set) && Set > 0)
-    --Set;
+  unsigned Set = splitPrefix(point(*Own.front()).Name).first;
+  for (const Wrap *W : Own)
+    if (point(*W).Name.empty() && !W->IsPresent)
+      Set = std::max(Set, firstPossibleSet(*W));
   while (!llvm::all_of(Own, [&](const Wrap *W) {
     const Point &P = point(*W);
     return !P.Name.empty() || W->IsPresent ||
@@ -129,7 +158,7 @@ void Namer::name(FoundSite &S) {
         Shared.try_emplace(W->Needs.Name, prefixed(Set, W->Needs.Name));
     Point &P = point(*W);
     if (P.Name.empty())
-      Users[P.Name = Name->second].push_back(&P);
+      give(P, Name->second);
     W->Name = P.Name;
     if (IsNew && Users[P.Name].size() == 1)
       Given.emplace_back(Set, W->Needs).second.Name = P.Name;

@@ -7,8 +7,8 @@
 
 namespace attnquant {
 
-/// Names the wraps of one class's sites. Taken holds the names that its bases
-/// have just been given. Returns the members that the new wraps use, in order.
+/// Names the wraps of one class's sites. Taken holds the names that its family
+/// has just been given. Returns the members that the new wraps use, in order.
 std::vector<Member> nameQuantizers(const Index &All, const Class &Owner,
                                    llvm::ArrayRef<FoundSite *> Sites,
                                    std::set<std::string> Taken);

@@ -1,7 +1,7 @@
 #include "Plan/Plan.h"
 
 #include "Annotate/Annotator.h"
-#include "Plan/Revert.h"
+#include "Plan/Earlier.h"
 #include "Plan/Rewrite.h"
 #include "Plan/Unseen.h"
 
@@ -9,13 +9,12 @@ namespace attnquant {
 
 Plan plan(const Program &Code, const PlanOptions &Options, Review Check) {
   Index All(Code, wantedOps(Options.Ops));
-  if (Options.Revert)
-    return planRevert(All, Options);
-
   Leads Wanted(All);
   FoundSites Found = findSites(All, Options, Wanted);
   if (contains(wantedOps(Options.Ops), Op::Attention))
     addUnseen(All, Exclusions(Code, Options), Found);
+  llvm::append_range(Found.Findings,
+                     checkEarlierMembers(All, Exclusions(Code, Options)));
   llvm::stable_sort(Found.Sites, [](const FoundSite &A, const FoundSite &B) {
     auto Position = [](const FoundSite &S) {
       const Wrap *First = S.Runs.empty() ? nullptr : &S.Runs.front().front();

@@ -1,9 +1,8 @@
 #include "Plan/Revert.h"
 
-#include "Edit/Edits.h"
 #include "Edit/Include.h"
-#include "Edit/Spelling.h"
-#include "Plan/Leads.h"
+#include "Edit/Removal.h"
+#include "Plan/Owners.h"
 
 #include <fmt/format.h>
 
@@ -16,210 +15,260 @@ namespace finding {
 constexpr FindingKind RevertBlocked{
     "revert-blocked", Severity::Warning,
     "remove your own uses of the quantizers, and name every source of the "
-    "class or use -p"};
+    "class or use -p; or remove the rest by hand"};
 } // namespace finding
 
 namespace {
 
-class ClassReverter {
-public:
-  ClassReverter(const Index &All, const Class &Owner,
-                ArrayRef<AddedBlock> Blocks);
-
+/// The revert of one class, which happens whole or not at all.
+struct Job {
   Edits Removals;
+  bool IsWanted = false;
   std::optional<Finding> Problem;
+  /// The calls that stay if it does not happen.
+  std::vector<Place> Calls;
+  llvm::StringSet<> Called;
 
-private:
-  void removeBlocks(ArrayRef<AddedBlock> Blocks);
-  void visit(const SourceFile &File, const Token &T);
-  bool removeCall(const SourceFile &File, const Token &Name, unsigned Begin);
-  void visitInactiveMethods();
-  void findOutsideUses(ArrayRef<const Class *> Family);
-  void refuse(Place Where, const std::string &Why);
-
-  const Index &All;
-  const Class &Owner;
-  std::map<std::string, std::pair<Member, Range>, std::less<>> Members;
-  std::set<std::string> Called;
+  bool happens() const { return IsWanted && !Problem; }
 };
 
-ClassReverter::ClassReverter(const Index &All, const Class &Owner,
-                             ArrayRef<AddedBlock> Blocks)
-    : All(All), Owner(Owner) {
-  removeBlocks(Blocks);
-  std::vector<const Class *> Family = All.withDescendants(Owner);
-  for (const Class *C : Family)
-    All.forEachToken(
-        *C, [&](const SourceFile &File, const Token &T) { visit(File, T); });
-  visitInactiveMethods();
-  findOutsideUses(Family);
+class Reverter {
+public:
+  Reverter(ArrayRef<UnitFiles> Units,
+           const std::set<const SourceFile *> &Chosen,
+           const PlanOptions &Options)
+      : Units(Units), Code(Units), Classes(Code), Chosen(Chosen),
+        Options(Options) {}
 
-  bool IsUnused = Called.size() < Members.size();
-  for (const Declaration &Method : Owner.Methods) {
-    bool Attaches = Method.Name == "operator=" ||
-                    (Method.Name == "reset" && Owner.IsCloneable);
-    if ((IsUnused || Attaches) && All.Code.definitions(Method.Id).empty())
-      refuse(Owner.File->place(Owner.Bytes.Begin),
-             "the definition of '" + Method.Name + "' is not in this run");
-  }
+  Plan run();
+
+private:
+  void visit(const Outline &In);
+  std::vector<const Owner *> visitMention(const Outline &In, const Token &Name);
+  void checkDefinitions(const Owner &Class);
+  void checkFiles(const Owner &Class);
+  void holdTogether();
+  void report(const Owner &Class);
+  void removeInclude(const SourceFile &File, ArrayRef<const Owner *> Reverted);
+  void refuse(const Owner &Class, Place Where, const std::string &Why,
+              FindingKind Kind = finding::RevertBlocked);
+
+  ArrayRef<UnitFiles> Units;
+  Scopes Code;
+  Owners Classes;
+  const std::set<const SourceFile *> &Chosen;
+  const PlanOptions &Options;
+  std::map<const Owner *, Job> Jobs;
+  /// The methods that are defined outside their class.
+  std::multiset<std::pair<const Scope *, StringRef>> Defined;
+  /// Classes of which any may own the member of one call.
+  std::map<std::vector<const Owner *>, Place> Tied;
+  Edits Removals;
+  Plan Result;
+};
+
+Place placeOf(const Owner &Class) {
+  return Class.File->place(Class.Class->Offset);
 }
 
-void ClassReverter::refuse(Place Where, const std::string &Why) {
-  if (!Problem)
-    Problem = {
-        finding::RevertBlocked, std::move(Where),
-        fmt::format("'{}' is not reverted: {}", Owner.QualifiedName, Why)};
+void Reverter::refuse(const Owner &Class, Place Where, const std::string &Why,
+                      FindingKind Kind) {
+  if (Job &Work = Jobs[&Class]; !Work.Problem)
+    Work.Problem = {
+        Kind, std::move(Where),
+        fmt::format("'{}' is not reverted: {}", Class.Class->Path, Why)};
 }
 
-void ClassReverter::removeBlocks(ArrayRef<AddedBlock> Blocks) {
-  const SourceFile &File = *Owner.File;
-  for (const AddedBlock &Block : Blocks) {
-    Removals.removeItem(File, Block.Comment);
-    for (const auto &[M, Bytes] : Block.Members) {
-      Removals.removeItem(File, Bytes);
-      Members[M.Name] = {M, Bytes};
-    }
-    // Members that the user wrote below it rely on the `public:`.
-    ArrayRef<Token> After =
-        File.tokens({Block.Members.back().second.End, Owner.Bytes.End});
-    if (!Block.Access.empty() &&
-        llvm::is_contained({"}", "public", "protected", "private"},
-                           After
-                               .drop_while([](const Token &T) {
-                                 return T.Kind == Token::Comment;
-                               })
-                               .front()
-                               .Text))
-      Removals.removeItem(File, Block.Access);
-  }
-}
+std::vector<const Owner *> Reverter::visitMention(const Outline &In,
+                                                  const Token &Name) {
+  const SourceFile &File = In.File;
+  Place Where = File.place(Name.Bytes.Begin);
+  Meaning Found = Classes.lookUp(In, Name);
+  Edits Removal;
+  Mention Kind = isQualified(File, Name) ? Mention::Other
+                                         : removeMention(File, Name, Removal);
+  if (Found.Candidates.empty() && !Found.MayBeUsers && Kind != Mention::Other &&
+      Chosen.contains(&File) && !Options.IsExcluded(File.path()))
+    Result.Findings.push_back(
+        {finding::RevertBlocked, Where,
+         fmt::format("'{}' is left: no file of this run declares it",
+                     Name.Text.str())});
 
-bool ClassReverter::removeCall(const SourceFile &File, const Token &Name,
-                               unsigned Begin) {
-  Range Opening;
-  for (const char *Call : {"(", ".input(", ".weight(", ".bias(", ".output("})
-    Opening =
-        std::max(Opening, matchTokens(File, Name, Name.Text.str() + Call));
-  if (Opening.empty())
-    return false;
-  int Depth = 0;
-  for (const Token *T = &Name + 1; T != File.tokens().end(); ++T) {
-    Depth += (T->Text == "(") - (T->Text == ")");
-    if (Depth > 0 || T->Bytes.End < Opening.End)
+  for (const Owner *Class : Found.Candidates) {
+    Job &Work = Jobs[Class];
+    if (Kind == Mention::Other || Found.MayBeUsers) {
+      refuse(*Class, Where, "your own code uses '" + Name.Text.str() + "'");
       continue;
-    bool HasLayout = T[-1].Kind == Token::String && T[-2].Text == ",";
-    const Token *Closing = HasLayout ? T - 2 : T;
-    // `k = k_bmm_quantizer(k);` was inserted whole.
-    ArrayRef<Token> Lead = File.tokens({0, Begin}).take_back(3);
-    if (Closing == &Name + 3 && T[1].Text == ";" && Lead[2].Text == "=" &&
-        Lead[1].Text == Closing[-1].Text &&
-        (Lead[1].StartsLine || endsStatement(Lead[0]))) {
-      Removals.removeItem(File, {Lead[1].Bytes.Begin, T[1].Bytes.End});
-    } else {
-      Removals.remove(File, {Begin, Opening.End});
-      Removals.remove(File, {Closing->Bytes.Begin, T->Bytes.End});
     }
-    Called.insert(Name.Text.str());
-    return true;
+    Work.Removals.merge(Removal);
+    Work.Calls.push_back(Where);
+    if (Kind == Mention::Call)
+      Work.Called.insert(Name.Text);
   }
-  return false;
+  if (Found.Candidates.size() > 1 && Kind != Mention::Other)
+    Tied.try_emplace(Found.Candidates, Where);
+  return Found.Candidates;
 }
 
-void ClassReverter::visit(const SourceFile &File, const Token &T) {
-  // Tokens before T are there: it lies inside a class or a function.
-  auto Before = [&](int Count) { return (&T)[-Count]; };
-  if (T.Text == CaptureMarker && Before(1).Text == "this")
-    return Removals.remove(
-        File, {Before(Before(2).Text == "," ? 2 : 1).Bytes.Begin, T.Bytes.End});
+void Reverter::visit(const Outline &In) {
+  const SourceFile &File = In.File;
+  for (const Scope &Body : In.Scopes)
+    if (!Body.Qualifier.empty())
+      for (const Scope *Class : Code.classesNamed(Body.Qualifier, Body))
+        Defined.emplace(Class, Body.Name);
 
-  auto Added = Members.find(T.Text);
-  if (Added == Members.end() || (File.path() == Owner.File->path() &&
-                                 Added->second.second.contains(T.Bytes.Begin)))
-    return;
-  bool IsThroughThis = Before(1).Text == "->" && Before(2).Text == "this";
-  bool IsThroughObject = Before(1).Text == "->" || Before(1).Text == ".";
-  unsigned Begin = Before(IsThroughThis ? 2 : 0).Bytes.Begin;
-  if (Range Attach = matchTokens(File, T, attachStatement(Added->second.first));
-      !Attach.empty())
-    Removals.removeItem(File, {Begin, Attach.End});
-  else if ((IsThroughObject && !IsThroughThis) || !removeCall(File, T, Begin))
-    refuse(File.place(T.Bytes.Begin),
-           "your own code uses '" + T.Text.str() + "'");
-}
-
-/// Methods that are defined wholly inside an inactive #if arm.
-void ClassReverter::visitInactiveMethods() {
-  for (const auto &[Path, Regions] : All.Code.Inactive) {
-    const SourceFile &File = *All.Code.Files.at(Path);
-    for (Range Region : Regions) {
-      bool IsInMethod = false;
-      int Depth = 0;
-      for (const Token &T : File.tokens(Region)) {
-        IsInMethod |=
-            Depth == 0 && !matchTokens(File, T, Owner.Name + "::").empty();
-        if (IsInMethod) {
-          visit(File, T);
-          Depth += (T.Text == "{") - (T.Text == "}");
-          IsInMethod = Depth > 0 || (T.Text != "}" && T.Text != ";");
-        }
-      }
+  // Backwards, since a capture belongs with the call that follows it.
+  std::vector<const Owner *> OfNextCall;
+  for (const Token &T : llvm::reverse(File.tokens())) {
+    if (Classes.isMention(File, T))
+      if (std::vector<const Owner *> Found = visitMention(In, T);
+          !Found.empty())
+        OfNextCall = std::move(Found);
+    if (T.Text != CaptureMarker || File.before(T).Text != "this")
+      continue;
+    if (const Owner *Class =
+            OfNextCall.empty() ? Classes.around(In.scopeOf(T)) : nullptr)
+      OfNextCall = {Class};
+    for (const Owner *Class : OfNextCall) {
+      removeCapture(File, T, Jobs[Class].Removals);
+      Jobs[Class].Calls.push_back(File.place(T.Bytes.Begin));
     }
   }
 }
 
-void ClassReverter::findOutsideUses(ArrayRef<const Class *> Family) {
-  for (const Function *F : All.functions())
-    if (!llvm::is_contained(Family, All.classOf(*F)))
-      F->forEachNode([&](const Node &N) {
-        if (N.Kind == Node::Field && N.Children[0].Kind != Node::This &&
-            Members.contains(N.Name) && N.Holder == Owner.Name)
-          refuse(F->File->place(N.Offset),
-                 "your own code uses '" + N.Name + "'");
+/// A source that is not in the run may use the members too.
+void Reverter::checkDefinitions(const Owner &Class) {
+  const Job &Work = Jobs[&Class];
+  bool IsUnused =
+      llvm::any_of(Class.Added.Members, [&](const DeclaredMember &M) {
+        return !Work.Called.contains(M.Is.Name);
       });
+  bool IsCloneable =
+      llvm::any_of(Code.withBases(*Class.Class), [](const Scope *Each) {
+        return llvm::any_of(Each->Bases, [](StringRef Base) {
+          return lastName(Base) == "Cloneable";
+        });
+      });
+  llvm::StringMap<size_t> Overloads;
+  for (const std::string &Method : Class.Class->Undefined) {
+    bool Attaches = Method == "operator=" || (Method == "reset" && IsCloneable);
+    if ((IsUnused || Attaches) &&
+        ++Overloads[Method] > Defined.count({Class.Class, Method}))
+      refuse(Class, placeOf(Class),
+             "the definition of '" + Method + "' is not in this run");
+  }
 }
 
-/// The include goes once the file's last quantizer does, unless it is the
-/// user's.
-void removeInclude(const SourceFile &File, size_t RemovedMembers, Edits &Out) {
-  size_t Mentions = llvm::count_if(File.tokens(), isQuantizerType);
-  Range Own = surveyIncludes(File, File.text().find(Marker)).Own;
-  if (Mentions == RemovedMembers && !Own.empty() &&
-      !File.text().contains(KeepInclude))
-    Out.removeItem(File, Own);
+void Reverter::checkFiles(const Owner &Class) {
+  Job &Work = Jobs[&Class];
+  Work.IsWanted = Chosen.contains(Class.File) &&
+                  Options.IsSelected(Class.Class->Path) &&
+                  !Work.Removals.touchesExcluded(Options);
+  if (std::optional<std::string> Why = Work.Removals.whyLocked({}, Options))
+    refuse(Class, placeOf(Class), *Why, finding::NotEditable);
+}
+
+void Reverter::holdTogether() {
+  auto Happens = [&](const Owner *Class) { return Jobs[Class].happens(); };
+  for (bool IsChanged = true; std::exchange(IsChanged, false);)
+    for (const auto &[Candidates, Where] : Tied)
+      if (!llvm::all_of(Candidates, Happens))
+        for (const Owner *Class :
+             llvm::make_filter_range(Candidates, Happens)) {
+          refuse(*Class, Where,
+                 "this call may be its own, or that of a class that stays");
+          IsChanged = true;
+        }
+}
+
+void Reverter::report(const Owner &Class) {
+  const Job &Work = Jobs[&Class];
+  const SourceFile &File = *Class.File;
+  for (const Token *Name : Class.Added.Doubtful)
+    Result.Findings.push_back(
+        {finding::RevertBlocked, File.place(Name->Bytes.Begin),
+         fmt::format(
+             "'{}' is left, with its calls: it may have been written by hand",
+             Name->Text.str())});
+  if (!Work.Problem)
+    return;
+  std::map<std::pair<std::string, unsigned>, Note> Left;
+  auto Add = [&](const Place &Where, const char *Message) {
+    Left.try_emplace({Where.File, Where.Line}, Note{Where, Message});
+  };
+  for (const DeclaredMember &M : Class.Added.Members)
+    Add(File.place(M.Bytes.Begin), "this member is left");
+  for (const Place &Call : Work.Calls)
+    Add(Call, "this use is left");
+  Finding Problem = *Work.Problem;
+  llvm::append_range(Problem.Notes, llvm::make_second_range(Left));
+  Result.Findings.push_back(std::move(Problem));
+}
+
+/// The include goes once no quantizer needs it, unless it is the user's.
+void Reverter::removeInclude(const SourceFile &File,
+                             ArrayRef<const Owner *> Reverted) {
+  std::set<unsigned> Removed;
+  for (const Owner *Class : Reverted)
+    for (const DeclaredMember &M : Class->Added.Members)
+      for (const Token &T : File.tokens(M.Bytes))
+        Removed.insert(T.Bytes.Begin);
+  bool IsProvided = false;
+  for (const Token &T : File.tokens()) {
+    IsProvided |=
+        !matchTokens(File, T, "#include <attnquant/attnquant.h>").empty();
+    std::optional<MarkerComment> Comment = readMarker(File, T);
+    if ((Comment && Comment->KeepsInclude) ||
+        (isQuantizerType(T) && !IsProvided && !Removed.contains(T.Bytes.Begin)))
+      return;
+  }
+  unsigned Offset =
+      Reverted.front()->Added.Markers.front().Pieces.front().Begin;
+  if (IncludeSurvey Runtime = Includes(File).seenFrom(Offset);
+      Runtime.hasOwnBefore(Offset))
+    Removals.removeItem(File, Runtime.Own);
+}
+
+Plan Reverter::run() {
+  for (const Outline &In : Code.Outlines)
+    visit(In);
+  for (const Owner &Class : Classes.All) {
+    removeMembers(*Class.File, Class.Added, Jobs[&Class].Removals);
+    checkFiles(Class);
+    checkDefinitions(Class);
+  }
+  holdTogether();
+
+  llvm::MapVector<const SourceFile *, std::vector<const Owner *>> Reverted;
+  for (const Owner &Class : Classes.All) {
+    Job &Work = Jobs[&Class];
+    if (Work.IsWanted)
+      report(Class);
+    if (Work.happens()) {
+      Removals.merge(std::move(Work.Removals));
+      Reverted[Class.File].push_back(&Class);
+    }
+  }
+  for (const auto &[File, Own] : Reverted)
+    removeInclude(*File, Own);
+
+  Program Texts;
+  for (const UnitFiles &Unit : Units)
+    for (const FileRef &File : Unit)
+      Texts.Files.try_emplace(File->path(), File);
+  Result.Files = Removals.finish(Texts);
+  llvm::stable_sort(Result.Findings, [](const Finding &A, const Finding &B) {
+    return A.Where < B.Where;
+  });
+  return std::move(Result);
 }
 
 } // namespace
 
-Plan planRevert(const Index &All, const PlanOptions &Options) {
-  Plan Result;
-  Edits Removals;
-  Leads Wanted(All);
-  std::map<std::string, size_t> RemovedMembers;
-  for (const Class &C : llvm::make_second_range(All.Code.Classes)) {
-    std::vector<AddedBlock> Blocks = findAddedBlocks(All, C);
-    if (Blocks.empty() || !Options.IsSelected(C.QualifiedName))
-      continue;
-    Wanted.addOwner(C);
-    ClassReverter Reverter(All, C, Blocks);
-    if (Reverter.Removals.touchesExcluded(Options))
-      continue;
-    if (auto Why = Reverter.Removals.whyLocked(All.Code, Options))
-      Reverter.Problem = {
-          finding::NotEditable, C.File->place(C.Bytes.Begin),
-          fmt::format("'{}' is not reverted: {}", C.QualifiedName, *Why)};
-    if (Reverter.Problem) {
-      Result.Findings.push_back(*Reverter.Problem);
-      continue;
-    }
-    Removals.merge(std::move(Reverter.Removals));
-    for (const AddedBlock &Block : Blocks)
-      RemovedMembers[C.File->path()] += Block.Members.size();
-  }
-  for (const auto &[Path, Count] : RemovedMembers)
-    removeInclude(*All.Code.Files.at(Path), Count, Removals);
-  Result.Files = Removals.finish(All.Code);
-  Result.Leads = Wanted.finish();
-  return Result;
+Plan planRevert(ArrayRef<UnitFiles> Units,
+                const std::set<const SourceFile *> &Chosen,
+                const PlanOptions &Options) {
+  return Reverter(Units, Chosen, Options).run();
 }
 
 } // namespace attnquant

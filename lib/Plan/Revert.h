@@ -1,15 +1,20 @@
-// Removes what attnquant inserted. It works on tokens, so that calls in
-// inactive code go too, and so that it survives a formatter.
+// Removes what attnquant inserted. It works on tokens alone, so it reaches
+// inactive code and files that do not compile, and survives a formatter.
 
 #ifndef ATTNQUANT_PLAN_REVERT_H
 #define ATTNQUANT_PLAN_REVERT_H
 
-#include "Plan/Plan.h"
-#include "Syntax/Index.h"
+#include "Base/PlanOptions.h"
+#include "Syntax/Scopes.h"
+
+#include <set>
 
 namespace attnquant {
 
-Plan planRevert(const Index &All, const PlanOptions &Options);
+/// Reverts the classes of the Chosen files, with their uses in any of Units.
+Plan planRevert(llvm::ArrayRef<UnitFiles> Units,
+                const std::set<const SourceFile *> &Chosen,
+                const PlanOptions &Options);
 
 } // namespace attnquant
 

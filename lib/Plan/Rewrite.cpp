@@ -1,6 +1,5 @@
 #include "Plan/Rewrite.h"
 
-#include "Edit/Members.h"
 #include "Edit/Spelling.h"
 #include "Plan/Names.h"
 
@@ -57,7 +56,7 @@ static void addWrap(const Index &All, const Class &Owner, const Wrap &W,
 
 Rewrite::Rewrite(const Index &All, const PlanOptions &Options,
                  llvm::MutableArrayRef<FoundSite> Sites)
-    : All(All), Options(Options) {
+    : All(All), Options(Options), Writer(All) {
   for (FoundSite &S : Sites) {
     if (S.Runs.empty())
       continue;
@@ -72,7 +71,9 @@ Rewrite::Rewrite(const Index &All, const PlanOptions &Options,
     }
   }
   llvm::stable_sort(Owners, [](const Class *A, const Class *B) {
-    return A->Bases.size() < B->Bases.size();
+    // A template comes after the class that it is given as a base.
+    return std::pair(A->Bases.size(), A->HasUnknownBase) <
+           std::pair(B->Bases.size(), B->HasUnknownBase);
   });
   for (const Class *Owner : Owners)
     add(*Owner, Shares[Owner]);
@@ -82,8 +83,8 @@ void Rewrite::add(const Class &Owner, Share &Its) {
   skipConflicts(Its.Sites);
   llvm::erase_if(Its.Sites, [](const FoundSite *S) { return S->Runs.empty(); });
   std::set<std::string> Taken;
-  for (const Class *Base : All.bases(Owner))
-    if (auto Named = Shares.find(Base); Named != Shares.end())
+  for (const Class *Relative : All.family(Owner))
+    if (auto Named = Shares.find(Relative); Named != Shares.end())
       for (const Member &M : Named->second.Members)
         Taken.insert(M.Name);
   llvm::stable_sort(Its.Sites, [](const FoundSite *A, const FoundSite *B) {
@@ -112,7 +113,7 @@ std::optional<Finding> Rewrite::write(const Class &Owner,
   std::vector<Member> Members = Shares.at(&Owner).Members;
   llvm::erase_if(Members,
                  [&](const Member &M) { return !Called.contains(M.Name); });
-  return addMembers(All, Owner, Members, Out);
+  return Writer.add(Owner, Members, Out);
 }
 
 std::optional<Finding> Rewrite::checkFiles(const Class &Owner,

@@ -3,7 +3,7 @@
 #ifndef ATTNQUANT_PLAN_REWRITE_H
 #define ATTNQUANT_PLAN_REWRITE_H
 
-#include "Edit/Edits.h"
+#include "Edit/Members.h"
 #include "Plan/Sites.h"
 
 namespace attnquant {
@@ -45,6 +45,7 @@ private:
 
   const Index &All;
   const PlanOptions &Options;
+  MemberWriter Writer;
   std::vector<const Class *> Owners;
   std::map<const Class *, Share> Shares;
 };

@@ -2,7 +2,7 @@
 
 #include "Annotate/Annotator.h"
 #include "Base/Known.h"
-#include "Edit/Spelling.h"
+#include "Edit/Additions.h"
 #include "Graph/Build.h"
 #include "Match/Upstream.h"
 #include "Place/Describe.h"
@@ -70,6 +70,7 @@ private:
 
   FoundSites Result;
   std::vector<FoundSite> Retired;
+  std::map<const Class *, llvm::StringMap<Member>> AddedMembers;
   /// Owner, score, context, and the wrapped operands or the finding's place.
   std::map<std::tuple<const Class *, Spot, Spot, std::vector<Place>>, size_t>
       Known;
@@ -230,10 +231,14 @@ void SiteFinder::addUnfollowed(const Subject &S) {
 void SiteFinder::search(const Graph &G, const Class *Root) {
   auto AddedMember = [&](const Class &Here,
                          llvm::StringRef Name) -> std::optional<Member> {
-    for (const Class *C : All.withBases(Here))
-      for (const Member &M : findAddedMembers(All, *C))
-        if (M.Name == Name)
-          return M;
+    for (const Class *C : All.withBases(Here)) {
+      auto [Own, IsNew] = AddedMembers.try_emplace(C);
+      if (IsNew)
+        for (const Member &M : findAddedMembers(All, *C))
+          Own->second.try_emplace(M.Name, M);
+      if (auto Found = Own->second.find(Name); Found != Own->second.end())
+        return Found->second;
+    }
     return std::nullopt;
   };
   Subject S{All, Options, G, Root, AddedMember};

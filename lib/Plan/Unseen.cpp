@@ -115,39 +115,99 @@ static const Token *findAttentionCall(ArrayRef<Token> Tokens, bool IsInFunction,
   return HasSoftmax || !Near.empty() ? Product : nullptr;
 }
 
+namespace {
+
+/// The sites and functions of the program, by where they are.
+class Surroundings {
+public:
+  Surroundings(const Index &All, const FoundSites &Found);
+
+  bool hasSiteOrFunction(const SourceFile &File, Range Bytes) const;
+  /// The innermost; null if there is none.
+  const Function *functionAround(const SourceFile &File, unsigned Offset) const;
+  ArrayRef<const Site *> sitesIn(const Function &F);
+
+private:
+  auto sitesIn(const SourceFile &File, Range Bytes) const {
+    return llvm::make_second_range(
+        llvm::make_range(Sites.lower_bound(File.place(Bytes.Begin)),
+                         Sites.lower_bound(File.place(Bytes.End))));
+  }
+  const Function *lastBefore(const SourceFile &File, unsigned Offset) const;
+
+  ArrayRef<const Function *> Functions;
+  llvm::DenseMap<const Function *, const Function *> Enclosing;
+  std::multimap<Place, const Site *> Sites;
+  std::map<const Function *, std::vector<const Site *>> ByFunction;
+};
+
+Surroundings::Surroundings(const Index &All, const FoundSites &Found)
+    : Functions(All.functions()) {
+  for (const FoundSite &S : Found.Sites) {
+    Sites.emplace(S.Report.Score, &S.Report);
+    Sites.emplace(S.Report.Context, &S.Report);
+    if (!S.Runs.empty())
+      Sites.emplace(S.Runs[0][0].In->place(*S.Runs[0][0].Call), &S.Report);
+  }
+  const Function *Outer = nullptr;
+  for (const Function *F : Functions) {
+    while (Outer &&
+           (Outer->File != F->File || !Outer->Bytes.contains(F->Bytes.Begin)))
+      Outer = Enclosing.lookup(Outer);
+    Enclosing[F] = std::exchange(Outer, F);
+  }
+}
+
+const Function *Surroundings::lastBefore(const SourceFile &File,
+                                         unsigned Offset) const {
+  const auto *After = llvm::partition_point(Functions, [&](const Function *F) {
+    return std::tie(F->File->path(), F->Bytes.Begin) <
+           std::tie(File.path(), Offset);
+  });
+  return After != Functions.begin() && After[-1]->File.get() == &File
+             ? After[-1]
+             : nullptr;
+}
+
+bool Surroundings::hasSiteOrFunction(const SourceFile &File,
+                                     Range Bytes) const {
+  const Function *Last = lastBefore(File, Bytes.End);
+  return !sitesIn(File, Bytes).empty() ||
+         (Last && Bytes.contains(Last->Bytes.Begin));
+}
+
+const Function *Surroundings::functionAround(const SourceFile &File,
+                                             unsigned Offset) const {
+  const Function *F = lastBefore(File, Offset + 1);
+  while (F && !F->Bytes.contains(Offset))
+    F = Enclosing.lookup(F);
+  return F;
+}
+
+ArrayRef<const Site *> Surroundings::sitesIn(const Function &F) {
+  auto [At, IsNew] = ByFunction.try_emplace(&F);
+  if (IsNew)
+    llvm::append_range(At->second, sitesIn(*F.File, F.Bytes));
+  return At->second;
+}
+
+} // namespace
+
 static void addInactive(const Index &All, const Exclusions &Excluded,
                         FoundSites &Found) {
+  Surroundings Near(All, Found);
   for (const auto &[Path, Regions] : All.Code.Inactive) {
     const SourceFile &File = *All.Code.Files.at(Path);
-    auto SitesIn = [&](Range R) {
-      auto IsInside = [&](const Place &P) {
-        return File.place(R.Begin) <= P && P < File.place(R.End);
-      };
-      std::vector<const Site *> Sites;
-      for (const FoundSite &S : Found.Sites)
-        if (IsInside(S.Report.Score) || IsInside(S.Report.Context) ||
-            (!S.Runs.empty() &&
-             IsInside(S.Runs[0][0].In->place(*S.Runs[0][0].Call))))
-          Sites.push_back(&S.Report);
-      return Sites;
-    };
     for (Range Region : Regions) {
       // Another translation unit may have compiled it.
-      bool WasSeen = !SitesIn(Region).empty();
-      const Function *Around = nullptr;
-      for (const Function *F : All.functions()) {
-        if (F->File.get() != &File)
-          continue;
-        WasSeen |= Region.contains(F->Bytes.Begin);
-        if (F->Bytes.contains(Region.Begin))
-          Around = F;
-      }
-      const Token *Call =
-          findAttentionCall(File.tokens(Region), Around != nullptr,
-                            SitesIn(Around ? Around->Bytes : Range()));
-      if (Call && !WasSeen &&
-          !Excluded.check(Around ? All.classOf(*Around) : nullptr, File,
-                          Call->Bytes.Begin))
+      if (Near.hasSiteOrFunction(File, Region))
+        continue;
+      const Function *Around = Near.functionAround(File, Region.Begin);
+      const Token *Call = findAttentionCall(
+          File.tokens(Region), Around != nullptr,
+          Around ? Near.sitesIn(*Around) : ArrayRef<const Site *>());
+      if (Call && !Excluded.check(Around ? All.classOf(*Around) : nullptr, File,
+                                  Call->Bytes.Begin))
         Found.Findings.push_back(
             {finding::InactiveCode, File.place(Call->Bytes.Begin),
              fmt::format("'{}' may be attention, and is not quantized: the "

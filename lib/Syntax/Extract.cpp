@@ -1,6 +1,9 @@
 #include "Syntax/Extract.h"
 
+#include "Syntax/ByteUses.h"
+#include "Syntax/Exits.h"
 #include "Syntax/Lowering.h"
+#include "Syntax/Uses.h"
 
 #include "clang/AST/ASTContext.h"
 #include "clang/AST/DeclFriend.h"
@@ -14,8 +17,7 @@ namespace {
 
 class Extractor {
 public:
-  Extractor(const ParsedUnit &Unit, Program &Result)
-      : Where(Unit, Result), Result(Result) {}
+  Extractor(Locator &Where, Program &Result) : Where(Where), Result(Result) {}
 
   void visit(const Decl &D);
   void addInactive(SourceRange Skipped);
@@ -29,7 +31,7 @@ private:
   void addOverridden(const CXXMethodDecl &D, const FunctionId &Override);
   void finish(Function F);
 
-  Locator Where;
+  Locator &Where;
   Program &Result;
 };
 
@@ -53,7 +55,6 @@ void Extractor::visit(const Decl &D) {
       return;
     addClass(*Record, D.getBeginLoc());
   } else if (const auto *Variable = dyn_cast<VarDecl>(Written)) {
-    Where.noteVariable(*Variable);
     // A lambda outside any function is a free function by another spelling.
     const CXXRecordDecl *Closure = recordOf(Variable->getType());
     if (Closure && Closure->isLambda() && !Closure->isLocalClass())
@@ -78,20 +79,6 @@ void Extractor::addOverridden(const CXXMethodDecl &D,
       Result.Overrides.emplace(Decl->Id, Override);
     addOverridden(*Base, Override);
   }
-}
-
-/// A quantizer is no literal type, and cannot be compared.
-static bool needsPlainData(const Decl *Member) {
-  if (const auto *Friend = dyn_cast<FriendDecl>(Member))
-    Member = Friend->getFriendDecl();
-  const FunctionDecl *F =
-      Member && !Member->isImplicit() ? Member->getAsFunction() : nullptr;
-  if (!F)
-    return false;
-  if (isa<CXXConstructorDecl>(F))
-    return F->isConstexprSpecified() && !F->isDefaulted();
-  return F->isDefaulted() && llvm::is_contained({OO_EqualEqual, OO_Spaceship},
-                                                F->getOverloadedOperator());
 }
 
 void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
@@ -119,13 +106,10 @@ void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
 
   if (const auto *Try = dyn_cast<CXXTryStmt>(Body))
     Body = Try->getTryBlock();
-  if (const auto *Block = dyn_cast<CompoundStmt>(Body)) {
-    bool Returns = isa_and_present<ReturnStmt>(Block->body_back());
+  if (const auto *Block = dyn_cast<CompoundStmt>(Body))
     F.OpeningBrace = Where.exactOffset(Block->getLBracLoc(), *F.File);
-    F.LastStatement = Where.exactOffset(
-        Returns ? Block->body_back()->getBeginLoc() : Block->getRBracLoc(),
-        *F.File);
-  }
+  if (D.getOverloadedOperator() == OO_Equal)
+    F.Exits = findExits(D, Where, *F.File);
   Lowering(Where, F).lowerFunction(D);
   finish(std::move(F));
 }
@@ -190,6 +174,7 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
   if (!Id)
     return;
   Class &C = Result.Classes[*Id] = {};
+  C.Id = *Id;
   C.Name = D.getNameAsString();
   PrintingPolicy Policy = Where.context().getPrintingPolicy();
   Policy.SuppressUnwrittenScope = true;
@@ -202,6 +187,10 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
   C.IsModule = derivesFrom(D, "torch::nn::Module");
   C.IsCloneable = derivesFrom(D, "torch::nn::Cloneable");
   C.IsTemplate = D.isDependentContext();
+  C.IsPlain = isPlain(D);
+  C.HasVirtualBase =
+      D.getNumVBases() > 0 ||
+      llvm::any_of(D.bases(), std::mem_fn(&CXXBaseSpecifier::isVirtual));
   for (const CXXRecordDecl *Base : allBases(D))
     if (!Base)
       C.HasUnknownBase = true;
@@ -209,8 +198,6 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
       C.Bases.push_back(*BaseId);
   Where.noteSuppression({Begin, D.getBraceRange().getBegin()},
                         {Begin, D.getEndLoc()});
-  if (llvm::any_of(D.decls(), needsPlainData))
-    Result.PlainData.insert(*Id);
   addMembers(D, C);
   addMemberDefaults(D, *Id);
 }
@@ -225,11 +212,13 @@ void Extractor::addInactive(SourceRange Skipped) {
 
 Program extract(const ParsedUnit &Unit) {
   Program Result;
-  Extractor Walk(Unit, Result);
+  Locator Where(Unit, Result);
+  Extractor Walk(Where, Result);
   for (const Decl *D : Unit.TopLevel)
     Walk.visit(*D);
   for (SourceRange Skipped : Unit.InactiveRanges)
     Walk.addInactive(Skipped);
+  findUses(Unit.TopLevel, Where, Result);
   return Result;
 }
 

@@ -14,7 +14,30 @@ Index::Index(const Program &Code, OpSet Wanted) : Code(Code) {
   });
   for (const Function *F : Functions)
     Methods[classOf(*F)].push_back(F);
+  findFamilies();
   findHolders(Wanted);
+}
+
+void Index::findFamilies() {
+  for (const Class &C : llvm::make_second_range(Code.Classes))
+    Families[&C].WithDescendants = {&C};
+  for (const Class &C : llvm::make_second_range(Code.Classes)) {
+    for (const ClassId &Id : C.Bases)
+      if (const Class *Base = find(Id)) {
+        Families[&C].WithBases.push_back(Base);
+        Families[Base].WithDescendants.push_back(&C);
+      }
+    Families[&C].WithBases.push_back(&C);
+  }
+  for (Family &Each : llvm::make_second_range(Families)) {
+    Each.Whole.set_union(Each.WithDescendants);
+    Each.Whole.set_union(Each.WithBases);
+  }
+  for (const auto &Sharers : llvm::make_first_range(Code.Uses.SharedModules))
+    for (const ClassId &One : Sharers)
+      for (const ClassId &Other : Sharers)
+        if (find(One) && find(Other))
+          Families[find(One)].Whole.insert(find(Other));
 }
 
 void Index::findHolders(OpSet Wanted) {
@@ -63,37 +86,12 @@ llvm::ArrayRef<const Function *> Index::methods(const Class &C) const {
 }
 
 const Class *Index::classOf(const Function &F) const {
-  auto Found = F.Class ? Code.Classes.find(*F.Class) : Code.Classes.end();
+  return F.Class ? find(*F.Class) : nullptr;
+}
+
+const Class *Index::find(const ClassId &Id) const {
+  auto Found = Code.Classes.find(Id);
   return Found == Code.Classes.end() ? nullptr : &Found->second;
-}
-
-std::vector<const Class *> Index::bases(const Class &C) const {
-  std::vector<const Class *> All;
-  for (const ClassId &Id : C.Bases)
-    if (auto Found = Code.Classes.find(Id); Found != Code.Classes.end())
-      All.push_back(&Found->second);
-  return All;
-}
-
-std::vector<const Class *> Index::withBases(const Class &C) const {
-  std::vector<const Class *> All = bases(C);
-  All.push_back(&C);
-  return All;
-}
-
-std::vector<const Class *> Index::withDescendants(const Class &C) const {
-  std::vector<const Class *> All = {&C};
-  for (const auto &Entry : Code.Classes)
-    if (llvm::is_contained(bases(Entry.second), &C))
-      All.push_back(&Entry.second);
-  return All;
-}
-
-bool Index::isPlainData(const Class &C) const {
-  return llvm::any_of(Code.PlainData, [&](const ClassId &Id) {
-    auto Found = Code.Classes.find(Id);
-    return Found != Code.Classes.end() && &Found->second == &C;
-  });
 }
 
 void Index::forEachToken(
@@ -105,16 +103,20 @@ void Index::forEachToken(
       Pieces.emplace(F->File->path(), F->Bytes);
 
   for (const auto &[Path, Piece] : Pieces) {
-    std::vector<Range> Nested;
-    for (auto At = Code.Classes.lower_bound({Path, Piece.Begin});
-         At != Code.Classes.lower_bound({Path, Piece.End}); ++At)
-      if (&At->second != &C)
-        Nested.push_back(At->second.Bytes);
     const SourceFile &File = *Code.Files.at(Path);
-    for (const Token &T : File.tokens(Piece))
-      if (llvm::none_of(Nested,
-                        [&](Range R) { return R.contains(T.Bytes.Begin); }))
+    unsigned Done = Piece.Begin;
+    auto VisitUpTo = [&](unsigned End) {
+      for (const Token &T : File.tokens({Done, std::max(Done, End)}))
         Visit(File, T);
+    };
+    for (const Class &Nested : llvm::make_second_range(
+             llvm::make_range(Code.Classes.lower_bound({Path, Piece.Begin}),
+                              Code.Classes.lower_bound({Path, Piece.End}))))
+      if (&Nested != &C) {
+        VisitUpTo(Nested.Bytes.Begin);
+        Done = std::max(Done, Nested.Bytes.End);
+      }
+    VisitUpTo(Piece.End);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "Syntax/Program.h"
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace attnquant {
 
@@ -21,12 +22,24 @@ public:
   llvm::ArrayRef<const Function *> functions() const { return Functions; }
   llvm::ArrayRef<const Function *> methods(const Class &C) const;
   const Class *classOf(const Function &F) const;
-  std::vector<const Class *> bases(const Class &C) const;
+  /// Null if no unit defines it.
+  const Class *find(const ClassId &Id) const;
+  llvm::ArrayRef<const Class *> bases(const Class &C) const {
+    return withBases(C).drop_back();
+  }
   /// Its bases, then the class.
-  std::vector<const Class *> withBases(const Class &C) const;
+  llvm::ArrayRef<const Class *> withBases(const Class &C) const {
+    return Families.at(&C).WithBases;
+  }
   /// The class, then those that derive from it.
-  std::vector<const Class *> withDescendants(const Class &C) const;
-  bool isPlainData(const Class &C) const;
+  llvm::ArrayRef<const Class *> withDescendants(const Class &C) const {
+    return Families.at(&C).WithDescendants;
+  }
+  /// The class, its bases and descendants, and any class that registers its
+  /// children with the same Module in some object.
+  llvm::ArrayRef<const Class *> family(const Class &C) const {
+    return Families.at(&C).Whole.getArrayRef();
+  }
   /// The class's own tokens and its methods', without nested classes.
   void forEachToken(
       const Class &C,
@@ -38,8 +51,15 @@ public:
   bool isWorthRunning(const Function &F) const;
 
 private:
+  struct Family {
+    std::vector<const Class *> WithBases, WithDescendants;
+    llvm::SetVector<const Class *> Whole;
+  };
+
+  void findFamilies();
   void findHolders(OpSet Wanted);
 
+  std::map<const Class *, Family> Families;
   std::vector<const Function *> Functions;
   std::map<const Class *, std::vector<const Function *>> Methods;
   llvm::DenseSet<const Function *> Holders, HolderCallers;

@@ -59,6 +59,11 @@ unsigned Locator::offset(SourceLocation Loc) const {
   return SM.getFileOffset(SM.getFileLoc(Loc));
 }
 
+Place Locator::place(SourceLocation Loc) {
+  FileRef File = file(Loc);
+  return File ? File->place(offset(Loc)) : Place();
+}
+
 Range Locator::extent(SourceRange Tokens) const {
   const SourceManager &SM = context().getSourceManager();
   SourceLocation Last = SM.getFileLoc(Tokens.getEnd());
@@ -114,14 +119,7 @@ void Locator::noteSuppression(SourceRange Head, SourceRange Whole) {
   if (Marked != E.SuppressedLines.end() &&
       *Marked <= E.File->line(offset(Head.getEnd())))
     if (FileRef File = file(Whole.getBegin()))
-      Result.Suppressed[File->path()].insert(extent(Whole));
-}
-
-void Locator::noteVariable(const VarDecl &D) {
-  const CXXRecordDecl *Class = recordOf(D.getType().getNonReferenceType());
-  if (Class && (D.isConstexpr() || isa<DecompositionDecl>(D)))
-    if (std::optional<ClassId> Id = classId(*Class))
-      Result.PlainData.insert(*Id);
+      Result.suppress(File->path(), extent(Whole));
 }
 
 std::shared_ptr<const Declaration> Locator::declaration(const FunctionDecl &D) {

@@ -10,7 +10,6 @@
 namespace clang {
 class CXXRecordDecl;
 class FunctionDecl;
-class VarDecl;
 } // namespace clang
 
 namespace attnquant {
@@ -27,6 +26,8 @@ public:
   FileRef file(clang::SourceLocation Loc);
   /// In a macro's body, the offset of the macro's use.
   unsigned offset(clang::SourceLocation Loc) const;
+  /// Empty unless it is in a user's file.
+  Place place(clang::SourceLocation Loc);
   Range extent(clang::SourceRange Tokens) const;
   /// Empty unless the tokens are exactly one piece of File's text, without
   /// directives.
@@ -38,9 +39,6 @@ public:
 
   /// Suppresses Whole if `attnquant: off` marks a line of Head.
   void noteSuppression(clang::SourceRange Head, clang::SourceRange Whole);
-
-  /// Notes a class that is constexpr or taken apart here.
-  void noteVariable(const clang::VarDecl &D);
 
   /// Null unless a user's file declares it. Templates stand for their
   /// instantiations.

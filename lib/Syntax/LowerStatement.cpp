@@ -88,7 +88,6 @@ Node Lowering::lowerVariable(const VarDecl &D) {
   llvm::SaveAndRestore Static(InStaticInitializer, InStaticInitializer ||
                                                        D.isStaticLocal() ||
                                                        D.isConstexpr());
-  Where.noteVariable(D);
   bool IsAlias = D.getType()->isReferenceType();
   Node Declared =
       numbered(make(IsAlias ? Node::Alias : Node::Declare, lower(D.getInit())),

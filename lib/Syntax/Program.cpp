@@ -30,12 +30,32 @@ void Program::add(Function F) {
   Functions.emplace_hint(At, std::move(Id), std::move(F));
 }
 
+void Program::suppress(const std::string &Path, Range Bytes) {
+  std::set<Range> &Ranges = Suppressed[Path];
+  auto After = Ranges.lower_bound({Bytes.End, 0});
+  while (After != Ranges.begin() && std::prev(After)->End > Bytes.Begin) {
+    Range Other = Ranges.extract(std::prev(After)).value();
+    Bytes = {std::min(Bytes.Begin, Other.Begin),
+             std::max(Bytes.End, Other.End)};
+  }
+  Ranges.insert(Bytes);
+}
+
+void ClassUses::merge(ClassUses Other) {
+  PlainData.merge(Other.PlainData);
+  Children.merge(Other.Children);
+  for (auto &[From, To] : Other.Flows)
+    Flows[From].merge(To);
+  IgnoreQuantizers.merge(Other.IgnoreQuantizers);
+  SharedModules.merge(Other.SharedModules);
+}
+
 void Program::merge(Program Other) {
   for (auto &[Path, File] : Other.Files)
     if (Files.try_emplace(Path, File).first->second->text() != File->text())
       Changed.insert(Path);
   Changed.merge(Other.Changed);
-  PlainData.merge(Other.PlainData);
+  Uses.merge(std::move(Other.Uses));
   Overrides.merge(Other.Overrides);
 
   // Keep one copy of each file's text.
@@ -52,7 +72,8 @@ void Program::merge(Program Other) {
   for (auto &[Path, Ranges] : Other.Inactive)
     Inactive[Path].merge(Ranges);
   for (auto &[Path, Ranges] : Other.Suppressed)
-    Suppressed[Path].merge(Ranges);
+    for (Range Bytes : Ranges)
+      suppress(Path, Bytes);
 }
 
 std::vector<const Function *> Program::definitions(const FunctionId &Id) const {
@@ -87,9 +108,10 @@ std::vector<const Function *> Program::callees(const Node &Call,
 
 bool Program::isSuppressed(const SourceFile &File, unsigned Offset) const {
   auto Found = Suppressed.find(File.path());
-  return Found != Suppressed.end() && llvm::any_of(Found->second, [&](Range R) {
-           return R.contains(Offset);
-         });
+  if (Found == Suppressed.end())
+    return false;
+  auto After = Found->second.lower_bound({Offset + 1, 0});
+  return After != Found->second.begin() && std::prev(After)->contains(Offset);
 }
 
 } // namespace attnquant

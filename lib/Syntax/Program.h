@@ -36,6 +36,8 @@ struct Declaration {
   /// A member's class, unqualified.
   std::string Class;
   bool IsModuleMethod = false;
+
+  auto operator<=>(const Declaration &) const = default;
 };
 
 /// A statement or an expression. The comments list the children.
@@ -131,6 +133,15 @@ struct Lambda : Routine {
   std::optional<unsigned> CaptureEnd;
 };
 
+/// A way out of an assignment operator: a return, or the closing brace.
+struct Exit {
+  unsigned Offset = 0;
+  /// Where a statement runs on this way, after every copy; absent if nowhere.
+  std::optional<unsigned> StatementAt;
+  /// The last code before it that may replace the object's children, or 0.
+  unsigned LastCopy = 0;
+};
+
 struct Function : Routine {
   Declaration Decl;
   FileRef File;
@@ -142,8 +153,10 @@ struct Function : Routine {
   bool IsShared = false;
   /// Parts of it were nested too deeply to be kept.
   bool IsTruncated = false;
-  /// Where a first and a last statement can go; absent inside a macro.
-  std::optional<unsigned> OpeningBrace, LastStatement;
+  /// Absent inside a macro.
+  std::optional<unsigned> OpeningBrace;
+  /// Empty unless it is an assignment operator.
+  std::vector<Exit> Exits;
   /// Variables are numbered through the function and its lambdas.
   std::vector<Lambda> Lambdas;
   /// Differs when macros gave the same text another meaning.
@@ -153,6 +166,7 @@ struct Function : Routine {
 };
 
 struct Class {
+  ClassId Id;
   std::string Name;
   std::string QualifiedName;
   FileRef File;
@@ -165,7 +179,10 @@ struct Class {
   bool IsCloneable = false;
   /// A template parameter is a base, so it may be Cloneable.
   bool HasUnknownBase = false;
+  bool HasVirtualBase = false;
   bool IsTemplate = false;
+  /// It may hold nothing but numbers and pointers, so its bytes can be used.
+  bool IsPlain = false;
   /// The users' classes among its direct and indirect bases.
   std::vector<ClassId> Bases;
   /// Members of type TensorQuantizer or LayerQuantizers.
@@ -174,6 +191,52 @@ struct Class {
   std::vector<Declaration> Methods;
   std::optional<Declaration> Reset;
   std::vector<Declaration> Assignments;
+
+  bool mayBeModule() const { return IsModule || HasUnknownBase; }
+};
+
+/// The modules that an expression may stand for, as far as types tell.
+struct Modules {
+  enum Kinds : uint8_t {
+    OfClass,   ///< Objects of Class, or of one that derives from it.
+    Passed,    ///< Whatever Callee is given for its Parameter.
+    Container, ///< A Sequential or the like, which may hold anything.
+    Any,
+  };
+  Kinds Kind = Any;
+  ClassId Class = {};
+  Declaration Callee = {};
+  unsigned Parameter = 0;
+  bool WithSubmodules = false;
+
+  auto operator<=>(const Modules &) const = default;
+};
+
+/// Code that would notice another child among those of a module.
+struct ChildUse {
+  Place Where;
+  Modules Of;
+  /// If there are any, it notices only through these functions, which the unit
+  /// does not define.
+  std::vector<Declaration> Callbacks;
+
+  auto operator<=>(const ChildUse &) const = default;
+};
+
+/// How the code uses its classes, where that limits the members they can get.
+struct ClassUses {
+  /// Classes that code relies on having just the members that they have.
+  std::map<ClassId, Note> PlainData;
+  std::set<ChildUse> Children;
+  /// From a parameter to its arguments, and from a module to its submodules.
+  std::map<Modules, std::set<Modules>> Flows;
+  /// Functions that take any module, and do nothing if it is a quantizer.
+  std::set<FunctionId> IgnoreQuantizers;
+  /// The classes of one object that register children with the same Module,
+  /// and where they meet. A template is listed once for each instantiation.
+  std::map<std::vector<ClassId>, Place> SharedModules;
+
+  void merge(ClassUses Other);
 };
 
 struct Program {
@@ -183,15 +246,16 @@ struct Program {
   /// One entry for each meaning that the preprocessor gave a function.
   std::multimap<FunctionId, Function> Functions;
   std::map<ClassId, Class> Classes;
-  /// By file: what the preprocessor skipped, and what `attnquant: off` covers.
-  std::map<std::string, std::set<Range>> Inactive, Suppressed;
-
-  /// Classes that code relies on having just the members that they have.
-  std::set<ClassId> PlainData;
+  /// By file: what the preprocessor skipped.
+  std::map<std::string, std::set<Range>> Inactive;
+  /// By file, and without overlap: what `attnquant: off` covers.
+  std::map<std::string, std::set<Range>> Suppressed;
+  ClassUses Uses;
   /// From a virtual method to each of its overrides.
   std::set<std::pair<FunctionId, FunctionId>> Overrides;
 
   void add(Function F);
+  void suppress(const std::string &Path, Range Bytes);
   void merge(Program Other);
 
   std::vector<const Function *> definitions(const FunctionId &Id) const;

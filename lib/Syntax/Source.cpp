@@ -99,4 +99,20 @@ llvm::ArrayRef<Token> SourceFile::tokens(Range R) const {
   return {FirstFrom(R.Begin), FirstFrom(R.End)};
 }
 
+static const Token Beyond{Token::Other, {}, "", false};
+
+const Token &SourceFile::before(const Token &T) const {
+  for (const Token *At = &T; At != &Beyond && At != tokens().begin();)
+    if ((--At)->Kind != Token::Comment)
+      return *At;
+  return Beyond;
+}
+
+const Token &SourceFile::after(const Token &T) const {
+  for (const Token *At = &T; At != &Beyond && ++At != tokens().end();)
+    if (At->Kind != Token::Comment)
+      return *At;
+  return Beyond;
+}
+
 } // namespace attnquant

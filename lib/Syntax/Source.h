@@ -64,6 +64,10 @@ public:
   /// Lexed on first use, comments included.
   llvm::ArrayRef<Token> tokens() const;
   llvm::ArrayRef<Token> tokens(Range R) const;
+  /// The nearest token that is no comment. Beyond either end of the file
+  /// there is one without text.
+  const Token &before(const Token &T) const;
+  const Token &after(const Token &T) const;
 
 private:
   std::string Path;

@@ -93,7 +93,7 @@ class OneUnit(VerifyTest):
         text = START + plain("A") + plain("B") + narrowed
         self.database("a.cpp")
         # The first narrowing is not the edit's doing, and the second is.
-        self.write("a.cpp", text + "signed char size{sizeof(A) * 99};\n")
+        self.write("a.cpp", text + "signed char size{alignof(A) * 99};\n")
         owners, findings = self.outcome("-p", "build")
         self.assertEqual((owners, [each["id"] for each in findings]), ({"B"}, ["does-not-compile"]))
 

@@ -19,7 +19,7 @@ struct Compared {
 };
 
 struct Constant {
-  // DIAG: :[[@LINE-1]]:1: warning: {{.*}} [cannot-attach]
+  // DIAG: :[[@LINE-1]]:1: warning: {{.*}} [does-not-compile]
   Tensor operator()(Tensor x) const { return scaled_dot_product_attention(x, x, x); }
 };
 constexpr Constant kAttend;
