@@ -30,7 +30,7 @@ endfunction()
 add_library(attnquant_runtime SHARED)
 add_library(attnquant::runtime ALIAS attnquant_runtime)
 
-# The folders of src are its layers: see docs/runtime-internals.md. The first
+# The folders of src are its layers: see docs/architecture.md. The first
 # two parts do not parse LibTorch's tensor headers.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 set(parsers ${sources})
