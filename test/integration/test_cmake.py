@@ -172,6 +172,12 @@ class Rewrite(ScratchTest):
                 self.assert_quantizers_ran(3)
                 self.assertNotRegex(self.build(), "Building|Rewriting|Linking")
 
+    def test_a_header_from_cpath(self):
+        self.env["CPATH"] = str(self.root / "src")
+        self.configure(library=LIBRARY.replace("target_include_directories(net PUBLIC .)\n", ""))
+        self.build()
+        self.assert_quantizers_ran(3)
+
     def test_object_folders_with_short_names(self):
         self.env["CMAKE_INTERMEDIATE_DIR_STRATEGY"] = "SHORT"
         self.write("stray.cpp", '#include "src/attention.h"\n')

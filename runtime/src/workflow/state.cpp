@@ -148,12 +148,12 @@ std::vector<std::string> rotate_back_without(
     const auto partner =
         role ? lost.find(members[i].site_name() + Site().name_of(*role))
              : lost.end();
+    if (partner == lost.end() || !partner->second.scheme().leaves_rotated) {
+      continue;
+    }
     Setting setting = states[i].setting;
-    std::optional<Rotation>& own = setting.cfg.rotate;
-    if (partner != lost.end() && partner->second.scheme().leaves_rotated &&
-        own && !own->rotate_back) {
-      own->rotate_back = true;
-      own->unpaired = false;
+    if (const auto own = setting.cfg.rotate; own && !own->rotate_back) {
+      setting.cfg.rotate = Rotation{own->block_size, /*rotate_back=*/true};
       State closed(states[i].name, setting, states[i].statistics());
       closed.is_fixed = states[i].is_fixed;
       states[i] = std::move(closed);
