@@ -63,11 +63,11 @@ private:
   }
 
   void follow(ArrayRef<Lead> Leads) {
-    FileSet Targets;
+    std::vector<Lead> New;
     for (const Lead &Hint : Leads)
       if (Followed.insert(Hint).second)
-        Targets.set_union(Units.Related.targetsOf(Hint, ParsedFiles));
-    for (const InputFile *File : Targets)
+        New.push_back(Hint);
+    for (const InputFile *File : Units.Related.targetsOf(New, ParsedFiles))
       Units.want(*File);
   }
 

@@ -124,6 +124,11 @@ void Relations::findChildWalkers() {
       ChildWalkers[File].insert(Caller);
 }
 
+static bool seeksUsers(const Lead &Hint) {
+  return Hint.What == Lead::Wants::Includers ||
+         Hint.What == Lead::Wants::ChildUses;
+}
+
 FileSet Relations::usersOf(const Lead &Hint, const FileSet &Parsed) {
   FileSet Result;
   auto SeesClass = [&](const InputFile *File) {
@@ -143,24 +148,43 @@ FileSet Relations::usersOf(const Lead &Hint, const FileSet &Parsed) {
   return Result;
 }
 
-FileSet Relations::targetsOf(const Lead &Hint, const FileSet &Parsed) {
+bool Relations::mayAnswer(const InputFile &File, const Lead &Hint) {
+  // A free function needs no common header: each source may declare it.
+  bool MayDeclare = Hint.Class.empty() &&
+                    (Hint.What == Lead::Wants::Definition
+                         ? definitions(File).Functions.contains(Hint.Name)
+                         : !isHeader(Hint.DeclaredIn));
+  return MayDeclare || seenTogether(File, Hint.DeclaredIn);
+}
+
+FileSet Relations::targetsOf(ArrayRef<Lead> Hints, const FileSet &Parsed) {
+  if (Hints.empty())
+    return {};
   surveyAll();
-  if (Hint.What == Lead::Wants::Includers ||
-      Hint.What == Lead::Wants::ChildUses)
-    return usersOf(Hint, Parsed);
+  // Each file is read once for all the leads, of which there may be thousands.
+  StringSet<> Names;
+  for (const Lead &Hint : Hints)
+    for (StringRef Name : {StringRef(Hint.Name), StringRef(Hint.Class)})
+      if (!Name.empty() && !seeksUsers(Hint))
+        Names.insert(Name);
+  StringMap<FileSet> Spellers;
+  for (const InputFile *File : make_first_range(Index))
+    if (!Parsed.contains(File))
+      for (const auto &Word : spelledWords(File->Text, Names))
+        Spellers[Word.getKey()].insert(File);
+
   FileSet Result;
-  for (const auto &[File, Includers] : Index) {
-    if (Parsed.contains(File) || !spells(File->Text, Hint.Name) ||
-        (!Hint.Class.empty() && !spells(File->Text, Hint.Class)))
+  for (const Lead &Hint : Hints) {
+    if (seeksUsers(Hint)) {
+      Result.set_union(usersOf(Hint, Parsed));
       continue;
-    // A free function needs no common header: each source may declare it.
-    bool Defines = definitions(*File).Functions.contains(Hint.Name);
-    bool MayDeclare =
-        Hint.Class.empty() &&
-        (Hint.What == Lead::Wants::Definition ? Defines
-                                              : !isHeader(Hint.DeclaredIn));
-    if (MayDeclare || seenTogether(*File, Hint.DeclaredIn))
-      Result.insert(File);
+    }
+    const FileSet &WithName = Spellers[Hint.Name];
+    for (const InputFile *File :
+         Hint.Class.empty() ? WithName : Spellers[Hint.Class])
+      if (WithName.contains(File) && !Result.contains(File) &&
+          mayAnswer(*File, Hint))
+        Result.insert(File);
   }
   return Result;
 }

@@ -46,8 +46,8 @@ public:
   /// defines, or for a function that one of Seen calls.
   FileSet attentionFor(const FileSet &Own, const FileSet &Seen);
 
-  /// The files that the lead may point to, among those not in Parsed.
-  FileSet targetsOf(const Lead &Hint, const FileSet &Parsed);
+  /// The files that the leads may point to, among those not in Parsed.
+  FileSet targetsOf(llvm::ArrayRef<Lead> Hints, const FileSet &Parsed);
 
 private:
   struct Definers {
@@ -63,6 +63,8 @@ private:
   void findChildWalkers();
   FileSet usersOf(const Lead &Hint, const FileSet &Parsed);
   const DefinedNames &definitions(const InputFile &File);
+  /// File spells the names of the lead.
+  bool mayAnswer(const InputFile &File, const Lead &Hint);
   bool seenTogether(const InputFile &File, llvm::StringRef Other);
 
   std::deque<Unit> &Units;

@@ -12,10 +12,6 @@ namespace attnquant::driver {
 llvm::StringSet<> spelledWords(llvm::StringRef Text,
                                const llvm::StringSet<> &Words);
 
-inline bool spells(llvm::StringRef Text, llvm::StringRef Word) {
-  return Text.contains(Word) && !spelledWords(Text, {Word}).empty();
-}
-
 /// Whether Text may list a module's children, or apply a function to each.
 bool walksChildren(llvm::StringRef Text);
 /// Whether Text has a reference or pointer to a Module of any class.
