@@ -210,6 +210,10 @@ const Value *Interpreter::callUnseen(Op Kind, const Node &N,
         Inputs.push_back(enterClosure(*Argument, N, {}, {}, Keeps));
       });
 
+  for (auto [Written, Argument] : llvm::zip(N.Children, Arguments))
+    if (Written.Mutable && Argument->Kind == Op::Integer)
+      assign(Written, make(Op::Scalar, N));
+
   if (Kind != Op::External && (N.Type == Node::Scalar || Inputs.empty()))
     return make(N.Type == Node::Scalar ? Op::Scalar : Op::Input, N);
   Value *Result = make(Kind, N, Inputs);

@@ -12,7 +12,8 @@ constexpr const char *NoLongerMoved =
 
 /// Holds the moves of a variable that no assignment has made up for.
 Slot Interpreter::moveMark(unsigned Number) const {
-  return {Here.Locals, Number | 1U << 30};
+  auto [Owner, Index] = variable(Number);
+  return {Owner, Index | 1U << 30};
 }
 
 void Interpreter::noteMove(const Node &Argument) {
@@ -23,6 +24,13 @@ void Interpreter::noteMove(const Node &Argument) {
 }
 
 void Interpreter::noteUse(const Node &Variable) {
+  if (Variable.ShowsIdentity)
+    for (const Value *V = State.get(variable(Variable.Number));
+         V && V->Kind == Op::Argument && V->Written[0]->ByReference;
+         V = V->input(0))
+      G.Hazards[V->Written[0]] = "would show in the helper, which takes its "
+                                 "address or forwards it to overloads";
+
   const Value *Mark = State.get(moveMark(Variable.Number));
   if (!Mark)
     return;

@@ -112,9 +112,11 @@ const Value *Interpreter::runLibrary(const Node &N) {
        ArrayRef(Handles).drop_front(Before).drop_back(After))
     Arguments.push_back(contents(Handle));
 
-  // `linear(q, k)` is a product like any other.
+  // `linear(q, k)` is a product like any other. What is stored, and has a bias,
+  // is a layer.
+  bool HasBias = Arguments.size() > 2 && Written[2].Type == Node::Tensor;
   if (Info.mayBe(opSet({Op::Product})) && Arguments.size() > 1 &&
-      (Arguments[1]->Origins & Here.In->Given))
+      (Arguments[1]->Origins & (HasBias ? Here.In->Given : ~uint64_t{0})))
     Info.Kind = Op::Product;
 
   const Value *Result = nullptr;

@@ -100,7 +100,7 @@ static bool hasFixedKeys(const Flow &F) {
       F.Score->input(1 - keySide(F))->Origins & F.Score->In->Given;
   if (Queries && !(Queries & ~V.Origins) &&
       (!F.Score->isGiven(keySide(F)) ||
-       (F.Sum.IsPerQuery && !(K.Origins & V.Origins))))
+       (F.Sum.IsPerQuery && !(K.Origins & Queries))))
     return true;
   return K.IsWeight || (!K.isActivation() && (V.isActivation() || V.IsWeight));
 }
@@ -184,7 +184,11 @@ static std::optional<Finding> explainMiss(const Flow &F) {
         F, hasFixedKeys(F)
                ? "its keys are weights or never change"
                : "this product does not sum over the axis of the softmax");
-  if (!F.values().isActivation())
+  auto IsLayer = [](const Value *Product) {
+    return Product && lookupOp(Product->Syntax->Name).Kind == Op::Linear;
+  };
+  if (!F.values().isActivation() || (!F.Softmax && IsLayer(F.Score)) ||
+      (!(F.Score && F.Softmax) && IsLayer(F.Context)))
     return std::nullopt;
   if (!F.Score)
     return nearMiss(F, "no product was found to make its scores");
@@ -198,11 +202,7 @@ static std::optional<Finding> explainMiss(const Flow &F) {
       return std::nullopt;
     return nearMiss(F, "a layer mixes the scores of different tokens");
   }
-  auto IsLayer = [](const Value *Product) {
-    return lookupOp(Product->Syntax->Name).Kind == Op::Linear;
-  };
-  if (F.Softmax || !takesGivenOperands(F) || IsLayer(F.Score) ||
-      IsLayer(F.Context))
+  if (F.Softmax || !takesGivenOperands(F))
     return std::nullopt;
   return nearMiss(F, "there is no softmax between the products");
 }

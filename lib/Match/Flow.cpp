@@ -1,6 +1,5 @@
 #include "Match/Flow.h"
 
-#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace attnquant {
@@ -92,14 +91,15 @@ private:
   bool advanceSoftmax(Track &T, const Value &V);
   bool advanceReduction(Track &T, const Value &V);
   bool enterProduct(Track &T, const Value &V, unsigned Side);
-  void multiply(Track &T, const Value &Other) const;
+  void noteFeatures(Track &T, const Value &V, unsigned Input) const;
   void moveAxes(Track &T, const Value &V) const;
   const Track *findTrack(const Value &V, const Track &Like) const;
   void record(const Track &T, const Value &V, unsigned Side, Summation Sum);
 
   std::vector<std::vector<Track>> Tracks;
   std::deque<Step> Steps;
-  llvm::DenseSet<const Value *> Renormalized;
+  /// For a softmax or an exp, the sides of the sums that divide its result.
+  llvm::DenseMap<const Value *, std::set<std::optional<unsigned>>> Divisors;
   std::vector<Flow> Flows;
 };
 
@@ -152,14 +152,13 @@ bool holdsFeatures(const Value &V, bool CountsUnseen) {
   return false;
 }
 
-void Follower::multiply(Track &T, const Value &Other) const {
-  T.IsApplied |= Other.isActivation() && Tracks[Other.Id].empty();
-  if (!T.Score || T.Scaled)
-    return;
-  const Track *Own = findTrack(Other, T);
-  if ((!Own || Own->Obstacle) &&
-      holdsFeatures(Other, !T.Score->isGiven(0) || !T.Score->isGiven(1)))
-    T.Scaled = Other.Origins & T.Score->Origins;
+void Follower::noteFeatures(Track &T, const Value &V, unsigned Input) const {
+  bool CountsUnseen = !T.Score->isGiven(0) || !T.Score->isGiven(1);
+  for (const Value *Other : V.Inputs)
+    if (const Track *Own = findTrack(*Other, T);
+        Other != V.input(Input) && !T.Scaled && (!Own || Own->Obstacle) &&
+        holdsFeatures(*Other, CountsUnseen))
+      T.Scaled = Other->Origins & T.Score->Origins;
 }
 
 bool Follower::advanceSoftmax(Track &T, const Value &V) {
@@ -187,6 +186,8 @@ bool Follower::advanceReduction(Track &T, const Value &V) {
     return false;
   if (T.At == Stage::Weights && T.IsApplied)
     record(T, V, 0, {});
+  if (T.At != Stage::Total)
+    T.NormalizedSide = readSoftmax(T.Possible, V.input(1));
   T.At = Stage::Total;
   return true;
 }
@@ -209,6 +210,11 @@ bool Follower::enterProduct(Track &T, const Value &V, unsigned Side) {
 }
 
 bool Follower::advance(Track &T, const Value &V, unsigned Input) {
+  bool Combines =
+      V.Kind == Op::Concat ||
+      (has(V.Kind, trait::Pointwise) && !isMove(V.Kind) && !isGather(V.Kind));
+  if (T.Score && T.Softmax && Combines)
+    noteFeatures(T, V, Input);
   switch (V.Kind) {
   case Op::Product:
     return Input >= 2 || enterProduct(T, V, Input);
@@ -236,13 +242,14 @@ bool Follower::advance(Track &T, const Value &V, unsigned Input) {
   case Op::Divide:
   case Op::Reciprocal:
     if (T.At == Stage::Total && (Input == 1 || V.Kind == Op::Reciprocal)) {
-      Renormalized.insert(T.Softmax);
+      Divisors[T.Softmax].insert(T.NormalizedSide);
       return false;
     }
     break;
   case Op::Multiply:
-    if (T.At == Stage::Weights && V.Inputs.size() == 2)
-      multiply(T, *V.input(1 - Input));
+    T.IsApplied |= T.At == Stage::Weights && V.Inputs.size() == 2 &&
+                   V.input(1 - Input)->isActivation() &&
+                   Tracks[V.input(1 - Input)->Id].empty();
     break;
   case Op::Linear:
   case Op::Convolution:
@@ -329,9 +336,17 @@ void Follower::record(const Track &T, const Value &V, unsigned Side,
 
 std::vector<Flow> Follower::finish() {
   for (Flow &F : Flows) {
-    F.IsRenormalized = Renormalized.contains(F.Softmax);
-    if (F.Softmax && F.Softmax->Kind == Op::Exp && !F.IsRenormalized)
+    std::set<std::optional<unsigned>> Sides = Divisors.lookup(F.Softmax);
+    F.IsRenormalized =
+        Sides.contains(std::nullopt) || Sides.contains(F.Sum.KeySide);
+    if (!F.Softmax || F.Softmax->Kind != Op::Exp)
+      continue;
+    if (Sides.empty()) {
       F.Softmax = nullptr;
+    } else if (!F.IsRenormalized && F.Sum.KeySide) {
+      F.Sum.Over = Summation::OtherTokens;
+      F.NormalizedSide = *Sides.begin();
+    }
   }
   return std::move(Flows);
 }

@@ -21,9 +21,9 @@ struct Flow {
   Summation Sum;
   /// The operand whose tokens the softmax runs over, if that is known.
   std::optional<unsigned> NormalizedSide;
-  /// The weights, or their context, are divided by their sum.
+  /// The weights, or their context, are divided by their sum over the keys.
   bool IsRenormalized = false;
-  /// The origins of the features that the weights have been multiplied with.
+  /// The origins of the features that the weights have been combined with.
   uint64_t Scaled = 0;
   /// An operation on the way that is not known to keep scores intact.
   const Value *Obstacle = nullptr;

@@ -2,8 +2,6 @@
 
 #include "Base/Known.h"
 
-#include "llvm/ADT/Sequence.h"
-
 using llvm::StringRef;
 
 namespace attnquant {
@@ -69,6 +67,8 @@ private:
   const Reading &Before;
   const Value &V;
   std::array<Length, 2> Tokens;
+  /// Equal to each axis of the scores and of their operands.
+  Length AnyAxis;
   /// Empty unless V is a reshape to a list of sizes.
   llvm::SmallVector<Length> Sizes;
 };
@@ -86,6 +86,16 @@ Regrouping::Regrouping(const Value &Score, const Reading &Before,
   if (auto List = listOf(V.input(1)); List && V.Kind == Op::Reshape)
     for (const Value *Size : *List)
       Sizes.push_back(Length::of(*Size));
+  if (Sizes.empty())
+    return;
+  auto AddAxes = [&](const Value &Tensor, unsigned Rank) {
+    for (unsigned Axis = 0; Axis < Rank; ++Axis)
+      AnyAxis.merge(Length::of(Tensor, Rank, Axis));
+  };
+  AddAxes(*V.input(0), Before.Labels.size());
+  for (const Value *Operand : llvm::ArrayRef(Score.Inputs).take_front(2))
+    AddAxes(*Operand,
+            Operand->Rank ? Operand->Rank : Before.Rank + Before.IsVector);
 }
 
 bool Regrouping::mayBeSingle(unsigned Side) const {
@@ -105,7 +115,9 @@ void Regrouping::addReshaped(Reading From, Readings &All) const {
       continue;
     if (Size.isOne())
       return;
-    IsNamed |= Size.equals(Tokens[Label == SideLabels[1]]);
+    bool IsOwn = Size.equals(Tokens[Label == SideLabels[1]]);
+    IsNamed |= IsOwn;
+    From.Doubts += !IsOwn && Size.equals(AnyAxis);
     Misplaced += isOnly(Size, Label == SideLabels[0]);
   }
   // One size alone may serve for both where the lengths are equal.
@@ -115,11 +127,7 @@ void Regrouping::addReshaped(Reading From, Readings &All) const {
 
   // Where each size is one of the input's, an axis that is left out must be 1.
   auto IsOwnSize = [&](const Length &Size) {
-    return Size.isOne() ||
-           llvm::any_of(llvm::seq(Before.Labels.size()), [&](size_t Axis) {
-             return Size.equals(
-                 Length::of(*V.input(0), Before.Labels.size(), Axis));
-           });
+    return Size.isOne() || Size.equals(AnyAxis);
   };
   size_t Long =
       Sizes.size() - llvm::count_if(Sizes, std::mem_fn(&Length::isOne));
@@ -287,8 +295,12 @@ Readings readProduct(const Value &Score) {
 }
 
 Readings readMove(const Value &Score, const Readings &Before, const Value &V) {
+  bool TakesMatrix =
+      V.Kind == Op::SwapLast && !lookupOp(V.Syntax->Name).Axes.empty();
   Readings After;
   for (Reading R : Before) {
+    if (TakesMatrix && R.Labels.size() > 2)
+      continue;
     if (regroups(V)) {
       Regrouping(Score, R, V).addTo(After);
     } else if (std::optional<Axes> Labels = axesAfter(V, R.Labels)) {
@@ -359,15 +371,19 @@ Summation readContext(const Value &Score, const Readings &All,
   if (!narrow(Best, std::mem_fn(&Applied::sumsTokens)))
     return {Summation::NoTokens};
 
-  Summation Result;
-  Result.IsPerQuery = !narrow(Best, [](const Applied &A) {
-    return countTokens(A.Effect.Batched) == 0;
-  });
   auto IsVector = [](const Applied &A) { return A.Of->IsVector; };
+  auto IsPerQuery = [](const Applied &A) {
+    return countTokens(A.Effect.Batched) > 0;
+  };
+  bool FitsMatrix = !llvm::all_of(Best, IsVector);
+  narrow(Best, std::not_fn(IsPerQuery));
+  Summation Result;
+  Result.IsPerQuery = FitsMatrix && llvm::all_of(Best, [&](const Applied &A) {
+                        return IsVector(A) || IsPerQuery(A);
+                      });
   auto IsConfirmed = [&](const Applied &A) {
     return valuesConfirm(Score, A, Context, Side);
   };
-  bool FitsMatrix = !llvm::all_of(Best, IsVector);
   Result.Over =
       narrow(Best,
              [](const Applied &A) {

@@ -15,7 +15,8 @@ constexpr OpSet AttentionOps =
 
 struct OpInfo {
   Op Kind = Op::Opaque;
-  /// A product's equation, or the layout that attention takes q, k and v in.
+  /// A product's equation, the layout that attention takes q, k and v in, or
+  /// the most axes that a transpose takes.
   /// '.' stands for any number of axes, and '?' for an unknown equation.
   llvm::StringRef Axes = {};
   /// A product's left operand follows this many addends.

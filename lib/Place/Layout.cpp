@@ -84,9 +84,12 @@ std::optional<Layout> summarize(const std::set<Axes> &Possible,
       Usual[Labels.size()] = nameHeads(Labels.str());
   if (Usual.empty())
     return std::nullopt;
-  Usual.erase(
-      Usual.upper_bound(std::max<size_t>(UsualMaxRank, Usual.begin()->first)),
-      Usual.end());
+  auto ChannelsLast = llvm::find_if(
+      Usual, [](const auto &Each) { return Each.second.ends_with('d'); });
+  size_t Least =
+      (ChannelsLast == Usual.end() ? Usual.begin() : ChannelsLast)->first;
+  Usual.erase(Usual.upper_bound(std::max<size_t>(UsualMaxRank, Least)),
+              Usual.end());
   auto Patterns = llvm::make_second_range(Usual);
   if (llvm::all_of(Patterns,
                    [](StringRef One) { return innerAxes(One) == "td"; }))

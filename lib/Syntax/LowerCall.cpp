@@ -33,6 +33,7 @@ Node Lowering::lowerOperator(StringRef Spelling,
   Node &First = N.Children.front();
   if (Operands.size() == 1 && llvm::is_contained({"*", "&", "->"}, Spelling)) {
     First.Bytes = {};
+    First.ShowsIdentity |= Spelling == "&";
     return std::move(First);
   }
   if (Spelling == "=") {
@@ -64,7 +65,7 @@ Node Lowering::withArguments(Node N, const CallShape &Shape) {
   for (auto [Index, Argument] : llvm::enumerate(Shape.Arguments)) {
     Node &Lowered = N.Children.emplace_back(lower(Argument));
     if (Shape.Callee && Argument && N.Kind != Node::Tuple)
-      notePassing(*Shape.Callee, Index, *Argument, Lowered);
+      notePassing(*Shape.Callee, Index, *Argument, *Inside, Lowered);
   }
   return N;
 }
@@ -104,10 +105,12 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
   if (!Shape.Receiver) {
     if (IsOneOf({"make_tuple", "make_pair", "tie", "forward_as_tuple"}))
       return withArguments(make(Node::Tuple), Shape);
-    if (Count == 1 && IsOneOf({"move", "move_if_noexcept"}))
-      return lowerMove(*Shape.Arguments[0]);
-    if (Count == 1 &&
-        IsOneOf({"forward", "ref", "cref", "as_const", "make_optional"}))
+    if (Count == 1 && IsOneOf({"move", "move_if_noexcept", "forward"})) {
+      Node N = lowerMove(*Shape.Arguments[0]);
+      N.IsForwarded = Shape.Name == "forward";
+      return N;
+    }
+    if (Count == 1 && IsOneOf({"ref", "cref", "as_const", "make_optional"}))
       return lower(Shape.Arguments[0]);
     if (Count == 1 && IsOneOf({"get"})) {
       std::optional<int64_t> Index = templateIndex(E);

@@ -6,6 +6,7 @@
 #include "Syntax/Program.h"
 
 namespace clang {
+class DeclContext;
 class Expr;
 class FunctionDecl;
 } // namespace clang
@@ -14,7 +15,8 @@ namespace attnquant {
 
 /// Notes on Lowered how Callee takes it.
 void notePassing(const clang::FunctionDecl &Callee, unsigned Index,
-                 const clang::Expr &Argument, Node &Lowered);
+                 const clang::Expr &Argument, const clang::DeclContext &Caller,
+                 Node &Lowered);
 
 } // namespace attnquant
 

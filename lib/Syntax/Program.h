@@ -100,6 +100,10 @@ struct Node {
   bool ByReference = false;
   /// std::move hands it over; and it is a variable that no other function sees.
   bool IsMoved = false, IsLocal = false;
+  /// std::forward hands it over.
+  bool IsForwarded = false;
+  /// Its address is taken, or its value category selects an overload.
+  bool ShowsIdentity = false;
   /// The version of attnquant that first understood this spelling, from 0.
   uint8_t Since = 0;
   /// What a wrap would change, as in "would change a macro's string".

@@ -95,7 +95,7 @@ TEST(GraphTest, AConstantChoosesAHelpersArm) {
 )");
 }
 
-TEST(GraphTest, LinearIsAProductOnlyOfWhatTheCallIsGiven) {
+TEST(GraphTest, LinearIsAProductOnlyOfActivations) {
   EXPECT_EQ(
       graphOf("Tensor load(const char *);"
               "void f(Tensor x) { linear(x, load(\"w\")); linear(x, x); }"),

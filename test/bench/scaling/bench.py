@@ -12,14 +12,14 @@ import generate_large
 
 REPEATS = 3
 SMALL_SIZES = {
-    "long": 500,
-    "classes": 300,
+    "long": 1500,
+    "classes": 600,
     "long_classes": 10,
-    "derived": 300,
-    "methods": 200,
-    "sites": 200,
-    "regions": 300,
-    "files": 100,
+    "derived": 600,
+    "methods": 800,
+    "sites": 1200,
+    "regions": 600,
+    "files": 400,
 }
 STEPS = {"first run": ["-i"], "second run": ["--check"], "--revert": ["-i", "--revert"]}
 
@@ -42,12 +42,12 @@ def cpu_seconds(command):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def measure(tool, flags, files):
+def measure(tool, flags, files, repeats=REPEATS):
     """The least time of each step, in a cycle that must change the files and restore them."""
     for name, text in files.items():
         Path(name).write_text(text)
     times = {step: [] for step in STEPS}
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         for step, options in STEPS.items():
             command = [tool, "--cache-dir=cache", "-j1", *options, "main.cpp", "--", *flags]
             times[step].append(cpu_seconds(command))
@@ -65,12 +65,13 @@ def benchmark(tool, include, shapes):
     print(f"{'one class':19}" + "".join(f"{seconds:22.2f}" for seconds in fixed.values()))
     for shape in shapes:
         size = SMALL_SIZES[shape]
-        small, large = (measure(tool, flags, sources(shape, n)) for n in (size, 10 * size))
+        small = measure(tool, flags, sources(shape, size))
+        large = measure(tool, flags, sources(shape, 10 * size), repeats=1)
         row = f"{shape:14}{size:5}"
         for step in STEPS:
             extra = small[step] - fixed[step]
             # Below this, the difference is noise.
-            ratio = f"{(large[step] - fixed[step]) / extra:.1f}" if extra > 0.05 else "-"
+            ratio = f"{(large[step] - fixed[step]) / extra:.1f}" if extra > 0.2 else "-"
             row += f"{small[step]:10.2f}{large[step]:6.2f}{ratio:>6}"
         print(row, flush=True)
 

@@ -41,3 +41,13 @@ struct Variable : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) { return by_statement(q, k, v, ready); }
   // DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} the axes of k could not be followed{{.*}} [unknown-layout]
 };
+
+void decide(bool& ready);
+Tensor by_decision(Tensor q, Tensor k, Tensor v, bool ready) {
+  decide(ready);
+  return q.matmul(ready ? k : k.mT()).softmax(-1).matmul(v);
+}
+struct Overwritten : Module {
+  Tensor forward(Tensor q, Tensor k, Tensor v) { return by_decision(q, k, v, true); }
+  // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
+};

@@ -21,6 +21,13 @@ struct NamedLength : Module {
   }
 };
 
+struct NamedLengthOfUnknownRank : Module {
+  Tensor forward(Tensor a, Tensor b, Tensor c) {
+    return b.matmul(a.mT()).view({b.size(0), -1, b.size(1)}).softmax(-1).matmul(c);
+    // CHECK: k_bmm_quantizer(b).matmul(q_bmm_quantizer(a).mT()){{.*}}v_bmm_quantizer(c)
+  }
+};
+
 struct ValuesAreTheKeys : Module {
   torch::nn::Linear general{8, 8};
   Tensor forward(Tensor hidden, Tensor states) {
@@ -82,6 +89,8 @@ struct Unproved : Module {
   Tensor squeezed(Tensor a, Tensor b, Tensor c) { return a.mm(b).squeeze().softmax(-1).matmul(c); }
   // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
   Tensor like(Tensor a, Tensor b, Tensor c, Tensor mask) { return a.bmm(b).view_as(mask).softmax(-1).bmm(c); }
+  // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
+  Tensor vector(Tensor a, Tensor b, Tensor c) { return a.matmul(b).softmax(-1).unsqueeze(1).bmm(c); }
   // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
   Tensor either(Tensor a, Tensor b, Tensor c, bool flip) {
     auto s = a.bmm(b);

@@ -24,6 +24,18 @@ struct FromVector {
   Tensor forward(Tensor x) { return (x * x.matmul(w[0]).softmax(-1).narrow(-1, 0, 1)).matmul(w[1]); }
 };
 
+struct OtherArithmetic {
+  std::vector<Tensor> w;
+  Tensor share(Tensor x) { return x.matmul(w[0]).softmax(-1); }
+  Tensor fused(Tensor x) { return torch::addcmul(x, x.matmul(w[1]), share(x).narrow(-1, 0, 1)).matmul(w[2]); }
+  Tensor blended(Tensor x) { return torch::lerp(x, x.matmul(w[1]), share(x).narrow(-1, 0, 1)).matmul(w[2]); }
+  Tensor appended(Tensor x) { return torch::cat({x, share(x)}, -1).matmul(w[2]); }
+  Tensor spelled_out(Tensor x) {
+    auto e = x.matmul(w[0]).exp();
+    return (x * (e / e.sum(-1, true))).matmul(w[2]);
+  }
+};
+
 struct FromLoader {
   Tensor block(Tensor x) { return project(x, fetch("up")) * project(x, fetch("gate")).softmax(-1).slice(-1, 0, 1); }
   Tensor forward(Tensor x) { return block(block(x)); }
@@ -55,6 +67,11 @@ struct Stacked {
   // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
 };
 
+Tensor stacked(Tensor x, const std::map<std::string, Tensor>& w) {
+  return x.matmul(w.at("gate")).softmax(-1).unsqueeze(1).bmm(torch::stack({x.mm(w.at("a")), x.mm(w.at("b"))}, 1));
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} [near-miss]
+}
+
 struct SoftTable {
   std::unordered_map<std::string, Tensor> table;
   Tensor forward(Tensor x) { return x.matmul(table["keys"]).softmax(-1).matmul(table["values"]); }
@@ -74,6 +91,17 @@ Tensor channel_gate(Tensor x, Tensor gate, Tensor out) { return (x.matmul(gate).
 struct Pooling : Module {
   Tensor forward(Tensor graph, Tensor x) { return graph.mm(x).softmax(1).t().mm(x); }
   // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} does not sum over the axis of the softmax [near-miss]
+};
+
+struct Clusters : Module {
+  Tensor centres = register_parameter("centres", torch::ones({4, 8}));
+  Tensor by_softmax(Tensor x) { return x.matmul(centres.t()).softmax(1).t().matmul(x); }
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
+  Tensor by_sum(Tensor x) {
+    auto e = x.matmul(centres.t()).exp();
+    return (e / e.sum(-1, true)).mT().matmul(x);
+    // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
+  }
 };
 
 // These are attention all the same.

@@ -18,6 +18,14 @@ struct Moves : Module {
   // DIAG: :[[@LINE-1]]:{{.*}} its v would no longer empty{{.*}} [cannot-wrap]
   Tensor callers(Tensor&& q, Tensor k) { return take(std::move(q), k, k); }
   // DIAG: :[[@LINE-1]]:{{.*}} its q would no longer empty{{.*}} [cannot-wrap]
+  template <class T> Tensor forwarded(T&& q, Tensor k) { return take(std::forward<T>(q), k, k); }
+  // DIAG: :[[@LINE-1]]:{{.*}} its q would no longer empty{{.*}} [cannot-wrap]
+  Tensor aliased(Tensor q, Tensor k) {
+    Tensor& same = q;
+    take(std::move(q), k, k);
+    // DIAG: :[[@LINE-1]]:{{.*}} its q would no longer empty{{.*}} [cannot-wrap]
+    return same;
+  }
 };
 
 struct MovesUnseen : Module {
@@ -33,6 +41,24 @@ template <class T> Tensor pick(const Tensor& q, T&& k, const Tensor&) { return q
 struct Overloads : Module {
   Tensor forward(const Tensor& q, const Tensor& k) { return pick(q, k, k); }
   // DIAG: :[[@LINE-1]]:{{.*}} its k would select an overload{{.*}} [cannot-wrap]
+};
+
+namespace lvalues { Tensor score(const Tensor& q, const Tensor& k) { return q.matmul(k.mT()); } }
+namespace rvalues { Tensor score(Tensor&& q, const Tensor& k) { return q + k; } }
+using namespace lvalues;
+using namespace rvalues;
+template <class T> Tensor pass_on(T&& q, const Tensor& k) { return score(std::forward<T>(q), k); }
+Tensor compare(const Tensor& q, const Tensor& k, const Tensor& v) {
+  if (&k == &v) puts("shared");
+  return scaled_dot_product_attention(q, k, v);
+}
+struct Identities : Module {
+  Tensor used(Tensor q, Tensor k) { return score(q, k).softmax(-1).matmul(k); }
+  // DIAG: :[[@LINE-1]]:{{.*}} its q would select an overload{{.*}} [cannot-wrap]
+  Tensor forwarded(Tensor q, Tensor k) { return pass_on(q, k).softmax(-1).matmul(k); }
+  // DIAG: :[[@LINE-1]]:{{.*}} its q would show in the helper{{.*}} [cannot-wrap]
+  Tensor addressed(Tensor q, Tensor k) { return compare(q, k, k); }
+  // DIAG: :[[@LINE-1]]:{{.*}} its k would show in the helper{{.*}} [cannot-wrap]
 };
 
 struct Reassigns : Module {
