@@ -102,7 +102,8 @@ TEST_F(AxesTest, AReshapeOfScoresKeepsTheTrailingAxes) {
   EXPECT_EQ(Reshaped("bb1R", {16, 7, 1}), "bR1");
   EXPECT_EQ(Reshaped("bLR", {16, 1, 7}), "bLR");
   EXPECT_EQ(Reshaped("LRb", {5, 7}), std::nullopt);
-  EXPECT_EQ(axesAfter(call(Op::Squeeze, tensor()), "b1R1"), "bR");
+  // A batch of one goes too, so this has no single answer.
+  EXPECT_EQ(axesAfter(call(Op::Squeeze, tensor()), "b1R1"), std::nullopt);
 }
 
 TEST_F(AxesTest, InfersRanks) {

@@ -67,8 +67,12 @@ TEST_F(EquationTest, SaysWhatBecomesOfAnOperandsAxes) {
   EXPECT_EQ(effect("c,.cr->.r", 0, "Z"), (List{"Z", "", "b"}));
 }
 
+TEST_F(EquationTest, MatmulSumsAVector) {
+  EXPECT_EQ(effect(Matmul, 0, "Z"), (List{"Z", "", ""}));
+}
+
 TEST_F(EquationTest, RefusesAnOperandOfAnotherRank) {
-  EXPECT_EQ(effect(Matmul, 0, "Z"), List{});
+  EXPECT_EQ(effect("blc,bcr->blr", 0, "Z"), List{});
   EXPECT_EQ(effect("bid,bjd->bij", 0, "WXYZ"), List{});
 }
 
