@@ -43,7 +43,7 @@ add_test(NAME runtime.cases COMMAND attnquant-runtime-test)
 add_test(NAME runtime.include_order
   COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/test/include_order.py"
           "${PROJECT_SOURCE_DIR}/runtime/src"
-          base io scheme recipe backend quant model cache workflow measure compare,search
+          base io scheme recipe backend quant model cache packed workflow measure compare,search
           --private backend/cpu)
 add_test(NAME include_order.checker
   COMMAND Python3::Interpreter -B -m unittest test_include_order.py

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
+#include <utility>
 
 namespace torch::nn {
 class Module;
@@ -19,8 +20,9 @@ class Module;
 namespace attnquant {
 
 /// Where a k or v quantizer stands: at the product, or where new tokens enter
-/// the KV cache.
-enum class Placement { kProduct, kCache };
+/// the KV cache. With kPacked it stands there too, and gives packed tensors,
+/// which look like floats and hold codes.
+enum class Placement { kProduct, kCache, kPacked };
 
 enum class Layer { kLinear, kConv, kConvTranspose };
 
@@ -43,7 +45,21 @@ torch::nn::Module* as_module([[maybe_unused]] Owner& owner) {
   }
 }
 
+ATTNQUANT_API void make_packable(const at::Tensor& buffer);
+
 } // namespace detail
+
+/// Gives back `buffer`, which holds codes once packed tokens are written to it.
+/// Does nothing while no quantizer packs.
+template <typename Buffer>
+Buffer packable(Buffer&& buffer) {
+  detail::make_packable(buffer);
+  return std::forward<Buffer>(buffer);
+}
+
+/// An ordinary tensor with the same values: a copy of a packed one, and any
+/// other itself.
+ATTNQUANT_API at::Tensor unpack(const at::Tensor& tensor);
 
 /// Fake-quantizes the tensors that pass through it. A new one is off, and
 /// returns its input itself, until `quantize` or `load_state` configures it.

@@ -17,7 +17,7 @@ struct Member {
     return quantizer->site();
   }
   bool is_at_cache() const {
-    return site().placement == Placement::kCache;
+    return site().placement != Placement::kProduct;
   }
   /// The index of the member of the same site with this role.
   std::optional<size_t> sibling(std::optional<Role> role) const {
