@@ -1,0 +1,386 @@
+// Runs each model as written, rewritten at the product, and rewritten with
+// --pack. Fake quantization at the product is the reference for the last.
+#include "models/generator.h"
+#include "same_state.h"
+
+#include <attnquant/attnquant.h>
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include <fstream>
+#include <optional>
+#include <set>
+
+namespace as_written {
+Catalog catalog();
+}
+namespace at_product {
+Catalog catalog();
+}
+namespace packed {
+Catalog catalog();
+}
+
+namespace {
+
+using attnquant::CacheUsage;
+using attnquant::Placement;
+using attnquant::Recipe;
+
+constexpr int64_t kPrompt = 96, kNewTokens = 14;
+
+struct Case {
+  std::string name;
+  /// Of one layer's cache.
+  int64_t heads = kKvHeads;
+  /// How many of the batch's sequences differ at the end.
+  int64_t sequences = kBatch;
+  Between between = {};
+  bool is_packed = true;
+  bool is_bfloat16 = false;
+  /// It drops tokens beyond `kTightCapacity`.
+  bool has_window = false;
+  bool reads_unwritten_rows = false;
+};
+
+const Case kCases[] = {
+    {.name = "moved_pointer", .heads = kHeads},
+    {.name = "foreign_handles", .heads = kHeads},
+    {.name = "captured_vectors", .heads = kHeads},
+    {.name = "encoder_memory", .heads = kHeads},
+    {.name = "optional_tuple", .heads = kHeads},
+    {.name = "returned_struct"},
+    {.name = "transposed_keys", .heads = kHeads},
+    {.name = "folded_after_cache", .heads = kHeads},
+    {.name = "cache_by_pointer"},
+    {.name = "no_heads", .heads = 1},
+    {.name = "struct_by_reference", .heads = kHeads},
+    {.name = "stacked_pair"},
+    {.name = "cloned_past", .heads = kHeads},
+    {.name = "tokens_first"},
+    {.name = "copied_handles"},
+    {.name = "views_of_layers"},
+    {.name = "grown_by_zeros", .is_bfloat16 = true},
+    {.name = "transported", .between = {.tiles_heads = true}},
+    {.name = "whole_buffer", .reads_unwritten_rows = true},
+    {.name = "doubled_buffer"},
+    {.name = "shifted_window", .heads = kHeads, .has_window = true},
+    {.name = "back_ends::Sdpa"},
+    {.name = "back_ends::Eager"},
+    {.name = "one_buffer"},
+    {.name = "products::Interleaved"},
+    {.name = "products::SelectedHeads"},
+    {.name = "products::RepeatedOnNewAxis"},
+    {.name = "products::ExpandedHead", .heads = 1},
+    {.name = "products::BroadcastHead", .heads = 1},
+    {.name = "products::GroupedEinsum"},
+    {.name = "products::RepeatedAndFolded"},
+    {.name = "products::ScaledKeys",
+     .heads = kHeads,
+     .between = {.key_factor = 0.125}},
+    {.name = "einsum_tokens_first", .heads = kHeads},
+    {.name = "reordered_beams", .sequences = 1},
+    {.name = "sliding_window", .has_window = true},
+    {.name = "self_or_cross", .heads = kHeads},
+    {.name = "unseen_writer::Grown"},
+    {.name = "unseen_writer::Preallocated"},
+    {.name = "joined_heads", .is_packed = false},
+    {.name = "paged_slots", .is_packed = false},
+    {.name = "paged_blocks", .is_packed = false},
+};
+
+struct Preset {
+  const char* name;
+  int64_t code_bits;
+  /// Of float32's bytes, with scales, exact tokens and spare room.
+  double share;
+};
+
+// At about 100 tokens, exact ones are a third of what int4_kv takes.
+constexpr Preset kPresets[] = {
+    {"int8_per_token_kv", 8, 0.32}, {"int8_kv", 8, 0.30}, {"int4_kv", 4, 0.25}};
+
+std::shared_ptr<Generator> make(
+    const Catalog& catalog, const std::string& name) {
+  torch::manual_seed(1);
+  return catalog.at(name)();
+}
+
+Steps make_steps(uint64_t seed, int64_t prompt, int64_t new_tokens) {
+  torch::manual_seed(seed);
+  // Large enough for uneven weights, and with a mean for int4_kv to remove.
+  const Tensor all =
+      2 * torch::randn({kBatch, prompt + new_tokens, kWidth}) + 1;
+  Steps steps{all.narrow(1, 0, prompt)};
+  for (int64_t i = 0; i < new_tokens; ++i) {
+    steps.push_back(all.narrow(1, prompt + i, 1));
+  }
+  return steps;
+}
+
+/// The second is shorter than the exact tokens, and meets what the first left.
+std::vector<Steps> sequences() {
+  return {make_steps(2, kPrompt, kNewTokens), make_steps(3, 5, 8)};
+}
+
+void append_floats(OpenCache& cache) {
+  constexpr int64_t kTokens = 2;
+  torch::manual_seed(4);
+  for (Tensor* held : {&cache.keys, &cache.values}) {
+    const Tensor rows = torch::randn({kBatch, kKvHeads, kTokens, kChannels});
+    if (held->size(2) == cache.length) {
+      *held = torch::cat({*held, rows}, 2);
+    } else {
+      held->narrow(2, cache.length, kTokens).copy_(rows);
+    }
+  }
+  cache.length += kTokens;
+}
+
+struct Step {
+  Tensor output;
+  CacheUsage usage;
+};
+
+/// `hides_unwritten_rows` is for a product that would take them for tokens.
+std::vector<Step> run(
+    Generator& model, const Steps& steps, bool hides_unwritten_rows = false) {
+  std::vector<Step> results;
+  std::optional<attnquant::TokenMask> written;
+  const auto prepare = [&](size_t step) {
+    if (hides_unwritten_rows) {
+      written.emplace(
+          torch::arange(kCapacity).lt(steps[0].size(1) + int64_t(step)),
+          "*[kv]_bmm_quantizer");
+    }
+  };
+  prepare(0);
+  model.generate(steps, [&](const Tensor& output) {
+    results.push_back({output, attnquant::cache_usage(model)});
+    prepare(results.size());
+    for (const auto& layer : model.children()) {
+      auto* cache = dynamic_cast<OpenCache*>(layer.get());
+      if (cache && results.size() == 3) {
+        append_floats(*cache);
+      }
+    }
+  });
+  EXPECT_EQ(results.size(), steps.size());
+  return results;
+}
+
+void calibrate(Generator& model, const Recipe& recipe) {
+  attnquant::quantize(
+      model, recipe, [&] { run(model, make_steps(5, kPrompt, 2)); });
+}
+
+double distance(const Tensor& actual, const Tensor& expected) {
+  return ((actual - expected).norm() / expected.norm()).item<double>();
+}
+
+void expect_same_bits(Generator& model, Generator& original) {
+  for (const Steps& steps : sequences()) {
+    const auto actual = run(model, steps), expected = run(original, steps);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      ASSERT_TRUE(actual[i].output.equal(expected[i].output)) << "step " << i;
+    }
+  }
+}
+
+class Warnings : c10::WarningHandler {
+ public:
+  std::string text;
+
+ private:
+  void process(const c10::Warning& warning) override {
+    text += warning.msg() + '\n';
+  }
+
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+class Cache : public testing::TestWithParam<std::tuple<Case, bool>> {
+ protected:
+  Cache() {
+    at::set_num_threads(1);
+    if (std::get<bool>(GetParam())) {
+      inference_.emplace();
+    } else {
+      no_gradient_.emplace();
+    }
+  }
+
+  /// Fake quantization at the product, from the state of `model`.
+  std::vector<Step> reference(const Recipe& recipe, const Steps& steps) {
+    const auto run_under = [&](const Recipe& recipe) {
+      const Warnings of_unreached_overloads;
+      calibrate(*product, recipe);
+      copy_statistics(*model, *product, kind.between);
+      return run(*product, steps, kind.reads_unwritten_rows);
+    };
+    std::vector<Step> results = run_under(recipe);
+    if (kind.has_window) {
+      // Once the first token is gone, the product keeps another one exact.
+      const auto later = run_under(Recipe(recipe).adjust(
+          [](const std::string&, attnquant::Setting& setting) {
+            setting.cfg.keep_first = 0;
+          }));
+      for (size_t i = kTightCapacity - steps[0].size(1) + 1; i < steps.size();
+           ++i) {
+        results[i] = later[i];
+      }
+    }
+    return results;
+  }
+
+  void expect_outputs(
+      const std::vector<Step>& actual,
+      const std::vector<Step>& expected,
+      const std::vector<Step>& floats) const {
+    const double tolerance = kind.is_bfloat16 ? 2e-2 : 1e-3;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      ASSERT_LE(distance(actual[i].output, expected[i].output), tolerance)
+          << "step " << i;
+    }
+    // Floats would not pass. In bfloat16 only the bytes show that for int8.
+    EXPECT_GT(distance(floats.back().output, expected.back().output), 2e-3);
+  }
+
+  static void expect_fused_steps(const std::vector<Step>& steps) {
+    for (size_t i = 1; i < steps.size(); ++i) {
+      const CacheUsage &before = steps[i - 1].usage, &after = steps[i].usage;
+      ASSERT_EQ(after.decoded_calls, before.decoded_calls)
+          << "step " << i << '\n'
+          << before << after;
+      ASSERT_GT(after.fused_calls, before.fused_calls) << "step " << i;
+    }
+  }
+
+  void expect_bytes(const CacheUsage& usage, const Preset& preset) const {
+    const int64_t layers = std::ssize(attnquant::named_quantizers(*model)) / 3;
+    const int64_t values =
+        2 * layers * kind.sequences * kind.heads * kPrompt * kChannels;
+    const int64_t float_size = kind.is_bfloat16 ? 2 : 4;
+    EXPECT_GE(usage.float_bytes, values * float_size) << usage;
+    EXPECT_GE(usage.bytes, values * preset.code_bits / 8) << usage;
+    EXPECT_LE(usage.bytes, preset.share * 4 * usage.float_bytes / float_size)
+        << usage;
+  }
+
+  const Case kind = std::get<Case>(GetParam());
+  const std::shared_ptr<Generator> original =
+      make(as_written::catalog(), kind.name);
+  const std::shared_ptr<Generator> product =
+      make(at_product::catalog(), kind.name);
+  const std::shared_ptr<Generator> model = make(packed::catalog(), kind.name);
+
+ private:
+  std::optional<torch::NoGradGuard> no_gradient_;
+  std::optional<c10::InferenceMode> inference_;
+};
+
+TEST_P(Cache, GivesWhatFakeQuantizationGives) {
+  for (const auto& [name, quantizer] : attnquant::named_quantizers(*model)) {
+    if (!name.ends_with("q_bmm_quantizer")) {
+      ASSERT_EQ(quantizer.placement() == Placement::kPacked, kind.is_packed)
+          << name;
+    }
+  }
+  expect_same_bits(*product, *original);
+  expect_same_bits(*model, *original);
+
+  const Warnings warnings;
+  for (const Preset& preset : kPresets) {
+    const Recipe recipe = Recipe::preset(preset.name);
+    calibrate(*model, recipe);
+    for (const Steps& steps : sequences()) {
+      const int64_t prompt = steps[0].size(1);
+      SCOPED_TRACE(c10::str(preset.name, ", a prompt of ", prompt));
+      const std::vector<Step> actual = run(*model, steps);
+      expect_outputs(actual, reference(recipe, steps), run(*original, steps));
+      if (!kind.is_packed) {
+        EXPECT_EQ(actual.back().usage.bytes, 0);
+        continue;
+      }
+      expect_fused_steps(actual);
+      if (prompt == kPrompt) {
+        expect_bytes(actual.back().usage, preset);
+      }
+    }
+  }
+  attnquant::reset_quantizers(*model);
+  expect_same_bits(*model, *original);
+  EXPECT_EQ(warnings.text, "");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Each,
+    Cache,
+    testing::Combine(testing::ValuesIn(kCases), testing::Bool()),
+    [](const auto& info) {
+      std::string name = std::get<Case>(info.param).name;
+      std::ranges::replace(name, ':', '_');
+      return name + (std::get<bool>(info.param) ? "_inference" : "_no_grad");
+    });
+
+TEST(Report, RemarksOnExactlyTheCachesThatStayAtTheProduct) {
+  std::set<std::string> expected, remarked;
+  for (const Case& kind : kCases) {
+    if (!kind.is_packed) {
+      expected.insert(kind.name + ".h");
+    }
+  }
+  const auto report = nlohmann::json::parse(std::ifstream(ATTNQUANT_REPORT));
+  for (const auto& finding : report.at("findings")) {
+    if (finding.at("id") == "kv-at-product") {
+      remarked.insert(finding.at("file").get<std::string>());
+    }
+  }
+  EXPECT_EQ(remarked, expected);
+}
+
+TEST(Kernel, RawAccessIsAnErrorThatNamesUnpack) {
+  const torch::NoGradGuard no_gradient;
+  const auto model = make(packed::catalog(), "back_ends::Kernel");
+  expect_same_bits(*model, *make(as_written::catalog(), "back_ends::Kernel"));
+  calibrate(*model, Recipe::preset("int8_kv"));
+  try {
+    run(*model, sequences()[0]);
+    FAIL() << "the kernel read a packed tensor";
+  } catch (const c10::Error& error) {
+    EXPECT_NE(error.msg().find("unpack"), std::string::npos) << error.msg();
+  }
+}
+
+TEST(Translator, BeamSearchGivesTheTokensOfFakeQuantization) {
+  const c10::InferenceMode inference;
+  const auto original = make(as_written::catalog(), "translator");
+  const auto product = make(at_product::catalog(), "translator");
+  const auto model = make(packed::catalog(), "translator");
+  expect_same_bits(*model, *original);
+  int64_t changed_by_rounding = 0;
+  for (const Preset& preset : kPresets) {
+    calibrate(*model, Recipe::preset(preset.name));
+    calibrate(*product, Recipe::preset(preset.name));
+    copy_statistics(*model, *product, {});
+    for (uint64_t seed = 10; seed < 14; ++seed) {
+      SCOPED_TRACE(c10::str(preset.name, ", seed ", seed));
+      const Steps steps = make_steps(seed, 24, 19);
+      const auto actual = run(*model, steps);
+      const Tensor expected = run(*product, steps).back().output;
+      EXPECT_TRUE(actual.back().output.equal(expected))
+          << actual.back().output << '\n'
+          << expected;
+      const CacheUsage &first = actual[0].usage, &last = actual.back().usage;
+      EXPECT_EQ(last.decoded_calls, first.decoded_calls) << last;
+      // Both kinds of attention, in every layer and step.
+      EXPECT_GE(last.fused_calls - first.fused_calls, 2 * kLayers * 19);
+      changed_by_rounding +=
+          !expected.equal(run(*original, steps).back().output);
+    }
+  }
+  EXPECT_GT(changed_by_rounding, 0);
+}
+
+} // namespace
