@@ -2,6 +2,7 @@
 #pragma once
 
 #include <attnquant/api.h>
+#include <attnquant/packable.h>
 
 #include <ATen/core/Tensor.h>
 
@@ -11,7 +12,6 @@
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
-#include <utility>
 
 namespace torch::nn {
 class Module;
@@ -45,21 +45,7 @@ torch::nn::Module* as_module([[maybe_unused]] Owner& owner) {
   }
 }
 
-ATTNQUANT_API void make_packable(const at::Tensor& buffer);
-
 } // namespace detail
-
-/// Gives back `buffer`, which holds codes once packed tokens are written to it.
-/// Does nothing while no quantizer packs.
-template <typename Buffer>
-Buffer packable(Buffer&& buffer) {
-  detail::make_packable(buffer);
-  return std::forward<Buffer>(buffer);
-}
-
-/// An ordinary tensor with the same values: a copy of a packed one, and any
-/// other itself.
-ATTNQUANT_API at::Tensor unpack(const at::Tensor& tensor);
 
 /// Fake-quantizes the tensors that pass through it. A new one is off, and
 /// returns its input itself, until `quantize` or `load_state` configures it.
