@@ -1,5 +1,7 @@
 #include "cache/pages.h"
 
+#include <c10/util/strides.h>
+
 #include <algorithm>
 
 namespace attnquant::detail {
@@ -12,7 +14,44 @@ constexpr int64_t kAlignment = 16;
 /// A shorter window is copied now and then, since its pages would be tiny.
 constexpr int64_t kLongWindow = 2048;
 
+void note_addresses(Page& page) {
+  const auto address = [](const at::Tensor& t) {
+    return t.defined() ? static_cast<char*>(t.mutable_data_ptr()) : nullptr;
+  };
+  page.capacity = page.bytes.size(kTokenAxis);
+  page.addresses = {
+      address(page.bytes), address(page.scale), address(page.zero_point)};
+}
+
 } // namespace
+
+Page new_page(const Codes& shape, at::IntArrayRef planes, int64_t capacity) {
+  const StorageMode mode;
+  const auto make = [&](const at::Tensor& like, bool has_tokens_innermost) {
+    if (!like.defined()) {
+      return like;
+    }
+    at::DimVector sizes(planes);
+    sizes.append({capacity, like.size(-1)});
+    at::DimVector strides = c10::contiguous_strides(sizes);
+    if (has_tokens_innermost) {
+      strides.end()[kTokenAxis] = 1;
+      strides.back() = capacity;
+    }
+    return at::empty_strided(sizes, strides, like.options());
+  };
+  Page page{
+      {make(shape.bytes, false),
+       make(shape.scale, true),
+       make(shape.zero_point, true)}};
+  note_addresses(page);
+  return page;
+}
+
+int64_t bytes_of(const Page& page) {
+  return bytes_of(page.bytes) + bytes_of(page.scale) +
+         bytes_of(page.zero_point) + bytes_of(page.marks);
+}
 
 template <typename Make>
 Page Pages::remake(const Page& page, const Make& make) {
@@ -20,21 +59,16 @@ Page Pages::remake(const Page& page, const Make& make) {
   Page result = page;
   for (at::Tensor* rows : {&result.bytes, &result.marks}) {
     if (rows->defined()) {
-      *rows = make(*rows, kTokenAxis);
+      *rows = make(*rows);
     }
   }
 
   for (at::Tensor* table : {&result.scale, &result.zero_point}) {
     if (table->defined()) {
-      *table = make(table->mT(), -1).mT();
+      *table = make(table->mT()).mT();
     }
   }
-  const auto address = [](const at::Tensor& t) {
-    return t.defined() ? static_cast<char*>(t.mutable_data_ptr()) : nullptr;
-  };
-  result.capacity = result.bytes.size(kTokenAxis);
-  result.addresses = {
-      address(result.bytes), address(result.scale), address(result.zero_point)};
+  note_addresses(result);
   return result;
 }
 
@@ -62,7 +96,7 @@ Pages::Pages(Codes shape, const Room& room)
 Pages Pages::clone() const {
   Pages copy = *this;
   for (Page& page : copy.pages_) {
-    page = remake(page, [](const at::Tensor& t, int64_t) { return t.clone(); });
+    page = remake(page, [](const at::Tensor& t) { return t.clone(); });
   }
   return copy;
 }
@@ -161,11 +195,7 @@ void Pages::rebuild(size_t first_page, int64_t limit) {
   const int64_t first = std::max(
       begin_,
       first_page < pages_.size() ? pages_[first_page].first : this->limit());
-  Page page = remake(shape_, [&](const at::Tensor& t, int64_t axis) {
-    at::DimVector sizes(t.sizes());
-    sizes.end()[axis] = limit - first;
-    return at::empty(sizes, t.options());
-  });
+  Page page = new_page(shape_, shape_.bytes.sizes().slice(0, 2), limit - first);
   page.first = first;
   int64_t done = 0;
   for_each_run(
@@ -190,7 +220,7 @@ void Pages::rebuild(size_t first_page, int64_t limit) {
 }
 
 void Pages::select(const at::Tensor& indices) {
-  const auto choose = [&](const at::Tensor& t, int64_t) {
+  const auto choose = [&](const at::Tensor& t) {
     return t.index_select(0, indices);
   };
   // One page at a time, so that the cache is never there twice.
@@ -249,8 +279,7 @@ bool Pages::has_marks() const {
 void Pages::count_bytes() {
   nbytes_ = 0;
   for (const Page& page : pages_) {
-    nbytes_ += bytes_of(page.bytes) + bytes_of(page.scale) +
-               bytes_of(page.zero_point) + bytes_of(page.marks);
+    nbytes_ += bytes_of(page);
   }
 }
 

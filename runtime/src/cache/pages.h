@@ -15,6 +15,11 @@ struct Room {
   std::optional<int64_t> window;
 };
 
+/// Has the dtypes and the widths of `shape`, behind the axes `planes`.
+Page new_page(const Codes& shape, at::IntArrayRef planes, int64_t capacity);
+
+int64_t bytes_of(const Page& page);
+
 /// Tokens go by their position since the cache was last empty.
 class Pages {
  public:
@@ -62,8 +67,8 @@ class Pages {
   bool has_marks() const;
 
  private:
-  /// Applies `make` to each tensor. It sees every one with its tokens along the
-  /// axis that it is told, and in the order of its memory.
+  /// Applies `make` to each tensor. It sees every one in the order of its
+  /// memory.
   template <typename Make>
   static Page remake(const Page& page, const Make& make);
   template <typename Action>

@@ -8,61 +8,30 @@
 namespace attnquant::detail {
 namespace {
 
-constexpr int64_t kRank = 4;
-
-void require_storable(const Codec& codec) {
+void require_storable(const Codec& codec, int64_t rank, int64_t head_axes) {
   const Config& cfg = codec.cfg();
   codec.require_codes();
-  const Reach scales = Reach::of_scales(cfg, kRank);
+  const Reach scales = Reach::of_scales(cfg, rank);
   if (codec.scheme().has_dynamic_scales &&
-      (!scales.within_rows || spans_tokens(cfg, kRank, 1))) {
+      (!scales.within_rows || spans_tokens(cfg, rank, head_axes))) {
     fail(
         "a cache encodes each token as it arrives, so a dynamic scale cannot "
         "span tokens, heads or the batch. Make it static, or give each token "
         "its own with 'block_sizes: {{-1: null}}'");
   }
-  const auto is_fixed_in_size = [](const Reach& reach) {
-    return reach.tokens != kWholeAxis || reach.separates_batch;
+  // Without an axis for heads, they may be folded into the first.
+  const auto is_fixed_in_size = [&](const Reach& reach) {
+    return reach.tokens != kWholeAxis ||
+           (reach.separates_batch && head_axes > 0 && rank > head_axes + 2);
   };
   if ((!codec.scheme().has_dynamic_scales && is_fixed_in_size(scales)) ||
-      (cfg.bias && is_fixed_in_size(Reach::of_bias(*cfg.bias, kRank, 1)))) {
+      (cfg.bias &&
+       is_fixed_in_size(Reach::of_bias(*cfg.bias, rank, head_axes)))) {
     fail(
         "a static scale or bias for each token or sequence fits one shape, and "
         "cannot serve a cache. Keep only the head and channel axes, or use "
         "'type: dynamic' for the scales");
   }
-}
-
-Packing packing_of(const Scheme& scheme) {
-  return {scheme.code_bits, scheme.code_bits};
-}
-
-/// A page of no tokens.
-Codes shape_of_pages(const Codec* codec, const at::Tensor& x) {
-  const StorageMode mode;
-  const auto plane = [&](int64_t width, at::ScalarType type) {
-    // Not every operator takes every dtype of one byte.
-    return at::empty(
-        {x.size(0), x.size(1), 0, width},
-        x.options().dtype(c10::elementSize(type) == 1 ? at::kByte : type));
-  };
-  if (!codec) {
-    return {plane(x.size(3), x.scalar_type())};
-  }
-  // First, so that an axis out of range is reported with the real sizes.
-  const int64_t blocks =
-      Groups::of_scales(codec->cfg(), x.sizes()).shape.back();
-  require_storable(*codec);
-  const Scheme& scheme = codec->scheme();
-  const Packing packing = packing_of(scheme);
-  Codes shape{plane(packing.row_bytes(x.size(3)), at::kByte)};
-  if (scheme.has_dynamic_scales) {
-    shape.scale = plane(blocks, scale_type(scheme.grid));
-    shape.zero_point = scheme.zero_point_bits > 0
-                           ? plane(packing.zero_point_bytes(blocks), at::kByte)
-                           : at::Tensor();
-  }
-  return shape;
 }
 
 /// Calls `action(run, part, position)` with the part of `x` that each run
@@ -92,12 +61,46 @@ void for_each_part(
 
 } // namespace
 
+Packing packing_of(const Scheme& scheme) {
+  return {scheme.code_bits, scheme.code_bits};
+}
+
+Codes shape_of_pages(
+    const Codec* codec, const at::Tensor& x, int64_t head_axes) {
+  const StorageMode mode;
+  const auto plane = [&](int64_t width, at::ScalarType type) {
+    at::DimVector sizes(x.sizes().slice(0, x.dim() - 2));
+    sizes.append({0, width});
+    // Not every operator takes every dtype of one byte.
+    return at::empty(
+        sizes,
+        x.options().dtype(c10::elementSize(type) == 1 ? at::kByte : type));
+  };
+  if (!codec) {
+    return {plane(x.size(-1), x.scalar_type())};
+  }
+  // First, so that an axis out of range is reported with the real sizes.
+  const int64_t blocks =
+      Groups::of_scales(codec->cfg(), x.sizes()).shape.back();
+  require_storable(*codec, x.dim(), head_axes);
+  const Scheme& scheme = codec->scheme();
+  const Packing packing = packing_of(scheme);
+  Codes shape{plane(packing.row_bytes(x.size(-1)), at::kByte)};
+  if (scheme.has_dynamic_scales) {
+    shape.scale = plane(blocks, scale_type(scheme.grid));
+    shape.zero_point = scheme.zero_point_bits > 0
+                           ? plane(packing.zero_point_bytes(blocks), at::kByte)
+                           : at::Tensor();
+  }
+  return shape;
+}
+
 TokenStore::TokenStore(
     std::shared_ptr<const Codec> codec, const at::Tensor& x, const Room& room)
     : codec_(std::move(codec)),
       dtype_(x.scalar_type()),
       channels_(x.size(3)),
-      pages_(shape_of_pages(codec_.get(), x), room) {
+      pages_(shape_of_pages(codec_.get(), x, /*head_axes=*/1), room) {
   if (!codec_) {
     return;
   }

@@ -6,6 +6,13 @@
 
 namespace attnquant::detail {
 
+Packing packing_of(const Scheme& scheme);
+
+/// A page of no tokens, for those of [..., token, channel]. Without a codec it
+/// holds floats. Fails, saying why, if no cache can hold the codec's codes.
+Codes shape_of_pages(
+    const Codec* codec, const at::Tensor& x, int64_t head_axes);
+
 /// Without a codec, it stores floats and marks their padding. With one, it
 /// marks the values that are no number.
 class TokenStore {

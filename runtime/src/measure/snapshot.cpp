@@ -1,6 +1,7 @@
 #include "measure/snapshot.h"
 
 #include "base/error.h"
+#include "packed/dispatch.h"
 
 #include <algorithm>
 #include <mutex>
@@ -19,7 +20,7 @@ void put_back(const at::Tensor& buffer, const at::Tensor& values) {
   if (buffer.sizes() != values.sizes() || buffer.dtype() != values.dtype() ||
       buffer.device() != values.device()) {
     buffer.set_data(values.clone());
-  } else if (!buffer.equal(values)) {
+  } else if (!packed::restore(buffer, values) && !buffer.equal(values)) {
     // This alias has its own version, so a pending backward pass stays valid.
     buffer.variable_data().copy_(values);
   }
@@ -63,6 +64,7 @@ void Snapshot::record(const torch::nn::Module& module) {
       const_cast<torch::nn::Module*>(&module), module.is_training());
   for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
     if (buffer.layout() == at::kStrided && !buffer.is_meta()) {
+      packed::join_if_packed(buffer);
       buffers_.push_back({buffer, buffer.detach().clone()});
       record_generator(buffer.device());
     }

@@ -20,10 +20,16 @@ struct CacheTally {
 
     int64_t all = 0;
     int64_t first = 0;
+    /// For packed tensors: the step of the latest call, and how strong the
+    /// signs are that it comes at every step.
+    int64_t step = 0;
+    int64_t recurrence = 0;
   };
 
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> float_bytes = 0;
+  /// How often the quantizer has given a packed tensor.
+  std::atomic<int64_t> steps = 0;
   /// Guards the calls.
   std::mutex mutex;
   Calls fused;

@@ -19,6 +19,9 @@ struct Member {
   bool is_at_cache() const {
     return site().placement != Placement::kProduct;
   }
+  bool is_packed() const {
+    return site().placement == Placement::kPacked;
+  }
   /// The index of the member of the same site with this role.
   std::optional<size_t> sibling(std::optional<Role> role) const {
     const auto found = role ? site_members.find(*role) : site_members.end();

@@ -9,7 +9,7 @@
 
 namespace attnquant::detail {
 
-/// What a KvCache knows about the new tokens that it shows its quantizer.
+/// What a cache knows about the new tokens that it shows its quantizer.
 struct CachedTokens {
   /// Neither padding nor among the first exact ones. Undefined if that is all.
   at::Tensor counts;
@@ -29,7 +29,7 @@ struct ProbedCall {
   const std::source_location& caller;
   /// For an int32 bias, whose scale is not in its state: what did not fit.
   const at::Tensor& clipped;
-  /// Null unless a KvCache is the caller.
+  /// Null unless the tokens go to a KvCache or a packed one.
   const CachedTokens* cached = nullptr;
 };
 

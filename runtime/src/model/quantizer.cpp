@@ -17,6 +17,8 @@ namespace attnquant {
 namespace detail {
 namespace {
 
+std::atomic<int64_t> packing_quantizers = 0;
+
 at::Tensor copy_for_caller(const at::Tensor& table) {
   if (!table.defined()) {
     return table;
@@ -57,6 +59,10 @@ Quantizer::Quantizer(
       owner_class_(std::move(owner_class)),
       member_name_(std::move(member_name)),
       site_(std::move(site)) {}
+
+Quantizer::~Quantizer() {
+  set_packs(false);
+}
 
 std::shared_ptr<Quantizer> Quantizer::bind(
     torch::nn::Module* parent,
@@ -129,7 +135,15 @@ void Quantizer::tell_probe(
   at_place(path(), [&] {
     const Layout layout(site_.layout(letters, x.dim()), x.sizes());
     const at::Tensor input = layout.to_canonical(x);
-    const at::Tensor output = y.is_same(x) ? input : layout.to_canonical(y);
+    at::Tensor output = y.is_same(x) ? input : layout.to_canonical(y);
+    std::optional<CachedTokens> cached;
+    if (site_.placement == Placement::kPacked && input.dim() >= 2) {
+      cached = guess_cached(input);
+      if (storage_codec() && state_.codec->scheme().keeps_tokens) {
+        // The latest tokens will be rounded too, in a later step.
+        output = state_.codec->round(input.detach(), layout.head_axes());
+      }
+    }
     probe_->note(
         {probe_index_,
          *this,
@@ -137,8 +151,26 @@ void Quantizer::tell_probe(
          output,
          layout.head_axes(),
          caller,
-         clipped});
+         clipped,
+         cached ? &*cached : nullptr});
   });
+}
+
+CachedTokens Quantizer::guess_cached(const at::Tensor& x) const {
+  // Several tokens are a prompt, and a single one goes on from the last call.
+  const int64_t tokens = x.size(kTokenAxis);
+  const std::lock_guard lock(mutex_);
+  const int64_t earlier = tokens > 1 ? 0 : held_tokens_;
+  held_tokens_ = earlier + tokens;
+  at::Tensor counts =
+      real_tokens(state_.name, x, mask_use_at(site_, MaskUse::kFail));
+  if (const int64_t first = config().keep_first - earlier; first > 0) {
+    if (!counts.defined()) {
+      counts = at::ones({tokens, 1}, x.options().dtype(at::kBool));
+    }
+    counts = counts & (real_ordinals(counts) > first);
+  }
+  return {counts, held_tokens_};
 }
 
 C10_NOINLINE at::Tensor Quantizer::process(
@@ -173,8 +205,9 @@ at::Tensor Quantizer::process_canonical(
   return apply(
       x,
       head_axes,
-      needs_mask ? real_tokens(state_.name, x, {MaskUse::kWarn})
-                 : at::Tensor());
+      needs_mask
+          ? real_tokens(state_.name, x, mask_use_at(site_, MaskUse::kWarn))
+          : at::Tensor());
 }
 
 at::Tensor Quantizer::apply(
@@ -235,10 +268,17 @@ void Quantizer::note_cached(
 }
 
 void Quantizer::observe_input(const at::Tensor& x, int64_t head_axes) {
+  if (site_.placement == Placement::kPacked && state_.scheme().keeps_tokens &&
+      x.dim() >= 2) {
+    observe(x, head_axes, guess_cached(x).counts, /*is_cached=*/true);
+    return;
+  }
   // The first tokens are never rounded. The latest will be, in a later step.
   const int64_t first = state_.setting.cfg.keep_first;
   const at::Tensor is_real =
-      site_.has_tokens() ? real_tokens(state_.name, x) : at::Tensor();
+      site_.has_tokens()
+          ? real_tokens(state_.name, x, mask_use_at(site_, MaskUse::kFail))
+          : at::Tensor();
   if (is_real.defined()) {
     observe(
         x,
@@ -315,6 +355,27 @@ void Quantizer::set_state(State state) {
   const std::lock_guard lock(mutex_);
   state_ = std::move(state);
   ++generation_;
+  coding_.reset();
+  held_tokens_ = 0;
+  set_packs(site_.placement == Placement::kPacked && storage_codec());
+}
+
+void Quantizer::set_packs(bool packs) {
+  packing_quantizers += int{packs} - int{std::exchange(packs_, packs)};
+}
+
+bool Quantizer::any_packs() {
+  return packing_quantizers.load(std::memory_order_relaxed) > 0;
+}
+
+std::shared_ptr<const packed::Coding> Quantizer::coding() const {
+  const std::lock_guard lock(mutex_);
+  return coding_;
+}
+
+void Quantizer::keep_coding(std::shared_ptr<const packed::Coding> coding) {
+  const std::lock_guard lock(mutex_);
+  coding_ = std::move(coding);
 }
 
 void Quantizer::to(torch::Device device, torch::Dtype, bool non_blocking) {
@@ -381,13 +442,6 @@ void TensorQuantizer::bind(
 
 Placement TensorQuantizer::placement() const {
   return impl_->site().placement;
-}
-
-at::Tensor TensorQuantizer::operator()(
-    const at::Tensor& x,
-    std::string_view layout,
-    std::source_location caller) const {
-  return impl_->forward(x, layout, caller);
 }
 
 bool TensorQuantizer::is_enabled() const {

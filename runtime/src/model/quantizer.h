@@ -16,6 +16,9 @@ namespace attnquant::detail {
 
 class Probe;
 struct CachedTokens;
+namespace packed {
+class Coding;
+} // namespace packed
 
 enum class Mode {
   kOff,
@@ -63,6 +66,7 @@ struct State {
 class Quantizer final : public torch::nn::Module {
  public:
   Quantizer(std::string owner_class, std::string member_name, Site site);
+  ~Quantizer() override;
 
   /// The child of `parent` with this name, which is made if it is not there.
   /// `parent` may be null.
@@ -131,8 +135,23 @@ class Quantizer final : public torch::nn::Module {
       const CachedTokens& cached,
       const std::source_location& caller);
   CacheTally& cache_tally() {
+    return *cache_tally_;
+  }
+
+  // For packed tensors, which may outlive it.
+
+  /// Whether it is placed to give them, and has codes to give.
+  bool packs() const {
+    return packs_;
+  }
+  /// Of all the quantizers of the process.
+  static bool any_packs();
+  const std::shared_ptr<CacheTally>& shared_tally() const {
     return cache_tally_;
   }
+  /// What it last packed with. Null after a change of state.
+  std::shared_ptr<const packed::Coding> coding() const;
+  void keep_coding(std::shared_ptr<const packed::Coding> coding);
 
   bool has_probe() const {
     return probe_ != nullptr;
@@ -179,6 +198,9 @@ class Quantizer final : public torch::nn::Module {
   bool observes() const;
   bool rounds() const;
   void note_if_stray(const std::source_location& caller) const;
+  /// What a cache would know of these new tokens, by the calls so far.
+  CachedTokens guess_cached(const at::Tensor& x) const;
+  void set_packs(bool packs);
   void observe_input(const at::Tensor& x, int64_t head_axes);
   /// `counts` broadcasts against `x`, or is undefined.
   void observe(
@@ -198,7 +220,12 @@ class Quantizer final : public torch::nn::Module {
   mutable std::mutex mutex_;
   State state_;
   uint64_t generation_ = 0;
-  CacheTally cache_tally_;
+  const std::shared_ptr<CacheTally> cache_tally_ =
+      std::make_shared<CacheTally>();
+  bool packs_ = false;
+  std::shared_ptr<const packed::Coding> coding_;
+  /// For `guess_cached`.
+  mutable int64_t held_tokens_ = 0;
 };
 
 /// The name of a class, as its source spells it.

@@ -102,6 +102,26 @@ void share_rotation_sizes(
   }
 }
 
+void close_packed_rotations(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  for (const Rotator& rotator : find_rotators(members, states)) {
+    const auto own = lasting_rotation(states, rotator.index);
+    if (!members[rotator.index].is_packed() || !rotator.partner || !own ||
+        own->unpaired || own != lasting_rotation(states, rotator.partner)) {
+      continue;
+    }
+    for (const size_t i : {rotator.index, *rotator.partner}) {
+      State& state = states[i];
+      state.setting.cfg.rotate =
+          Rotation{own->block_size, /*rotate_back=*/true};
+      if (state.codec) {
+        state.codec =
+            std::make_shared<Codec>(state.setting.cfg, state.statistics());
+      }
+    }
+  }
+}
+
 std::optional<std::string> find_uncancelled_rotation(
     const std::vector<Member>& members, const std::vector<State>& states) {
   std::vector<Rotator> lone;

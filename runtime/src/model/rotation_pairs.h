@@ -14,6 +14,11 @@ namespace attnquant::detail {
 void share_rotation_sizes(
     const std::vector<Member>& members, std::vector<State>& states);
 
+/// Packed tensors read back in the model's own basis. So where one of two
+/// partners gives them, each undoes its own rotation, which rounds alike.
+void close_packed_rotations(
+    const std::vector<Member>& members, std::vector<State>& states);
+
 /// Describes the first rotation that surely changes what the model computes.
 /// Warns of those before it that may.
 std::optional<std::string> find_uncancelled_rotation(

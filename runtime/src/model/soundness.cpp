@@ -39,7 +39,9 @@ bool has_channel_statistic_across_tokens(const Config& cfg) {
 } // namespace
 
 void check_exact_tokens(
-    const std::vector<Member>& members, const std::vector<State>& states) {
+    const std::vector<Member>& members,
+    const std::vector<State>& states,
+    bool (*can_pack)()) {
   for (size_t i = 0; i < members.size(); ++i) {
     const Setting& setting = states[i].setting;
     if (!setting.enable || !states[i].scheme().keeps_tokens) {
@@ -49,7 +51,7 @@ void check_exact_tokens(
         setting.rule.empty()
             ? states[i].name
             : formatted("{}, set by {}", states[i].name, setting.rule);
-    if (members[i].is_at_cache()) {
+    if (members[i].is_at_cache() && !(members[i].is_packed() && can_pack())) {
       fail(
           "{}: keep_first and keep_last need each token's position, which is "
           "unknown under --kv-at=cache. Revert and rewrite with "

@@ -8,9 +8,12 @@
 
 namespace attnquant::detail {
 
-/// Fails for exact tokens where a token's position is unknown.
+/// Fails for exact tokens where a token's position is unknown. It is known
+/// at the cache only to packed tensors, so `can_pack` is asked about those.
 void check_exact_tokens(
-    const std::vector<Member>& members, const std::vector<State>& states);
+    const std::vector<Member>& members,
+    const std::vector<State>& states,
+    bool (*can_pack)());
 
 /// At the cache, a statistic across tokens covers only the new ones.
 void warn_of_statistics_across_new_tokens(

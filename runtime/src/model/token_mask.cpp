@@ -35,6 +35,9 @@ at::Tensor fit(ActiveMask& active, const at::Tensor& x, const MaskUse& use) {
       is_real = active.is_real.slice(1, earlier);
     }
   }
+  if (use.may_cover_history && x.dim() >= 2) {
+    is_real = is_real.slice(1, -x.size(kTokenAxis));
+  }
   if (mask_fits(is_real, x)) {
     return active.has_no_padding ? at::Tensor() : spread_mask(is_real, x);
   }

@@ -15,6 +15,8 @@ struct MaskUse {
   Misfit misfit = kFail;
   /// The mask may also start with one of these numbers of earlier tokens.
   std::array<int64_t, 3> earlier = {};
+  /// It may start with any number of them.
+  bool may_cover_history = false;
 };
 
 /// What this thread's TokenMasks say about an input [..., token, channel] of
@@ -22,6 +24,12 @@ struct MaskUse {
 /// token is known to be real.
 at::Tensor real_tokens(
     const std::string& name, const at::Tensor& x, const MaskUse& use = {});
+
+/// A packed quantizer sees only new tokens, where one at the product sees all.
+/// It takes the masks of either.
+inline MaskUse mask_use_at(const Site& site, MaskUse::Misfit misfit) {
+  return {misfit, {}, site.placement == Placement::kPacked};
+}
 
 /// Which values count, given which tokens do. Scores are wrapped before any
 /// mask, and their channels are the keys.

@@ -6,6 +6,7 @@
 #include "measure/output_error.h"
 #include "measure/recorder.h"
 #include "measure/snapshot.h"
+#include "packed/dispatch.h"
 #include "recipe/writer.h"
 #include "search/knapsack.h"
 
@@ -18,13 +19,17 @@ namespace detail {
 namespace {
 
 std::vector<Recipe> default_candidates(const std::vector<Member>& members) {
-  const bool at_cache = std::ranges::any_of(members, &Member::is_at_cache);
+  const bool lacks_positions =
+      std::ranges::any_of(members, [](const Member& member) {
+        return member.is_at_cache() &&
+               !(member.is_packed() && packed::is_available());
+      });
   std::vector<Recipe> candidates;
   for (const int64_t bits : {2, 3, 4, 8}) {
     candidates.push_back(
         Recipe::preset("int4_kv").adjust([=](const std::string&, Setting& s) {
           s.cfg.num_bits = bits;
-          if (at_cache) {
+          if (lacks_positions) {
             s.cfg.keep_first = s.cfg.keep_last = 0;
           }
         }));

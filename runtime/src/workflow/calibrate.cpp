@@ -8,6 +8,7 @@
 #include "model/soundness.h"
 #include "model/strays.h"
 #include "model/transaction.h"
+#include "packed/dispatch.h"
 #include "recipe/words.h"
 
 #include <fmt/ranges.h>
@@ -185,11 +186,12 @@ void quantize(
   }
 
   check_links(members, states);
-  check_exact_tokens(members, states);
+  check_exact_tokens(members, states, packed::is_available);
   share_rotation_sizes(members, states);
   if (const auto fault = find_uncancelled_rotation(members, states)) {
     throw_error(*fault);
   }
+  close_packed_rotations(members, states);
   warn_of_lone_scales(states);
   warn_of_statistics_across_new_tokens(members, states);
 

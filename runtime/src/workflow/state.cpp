@@ -7,6 +7,7 @@
 #include "model/rotation_pairs.h"
 #include "model/soundness.h"
 #include "model/transaction.h"
+#include "packed/dispatch.h"
 #include "recipe/words.h"
 #include "workflow/state_file.h"
 
@@ -77,16 +78,17 @@ void merge(State& total, const State& shard) {
 
 void install_all(
     const std::vector<Member>& members,
-    const std::vector<State>& states,
+    std::vector<State> states,
     const std::filesystem::path& source) {
   at_place(source.string(), [&] {
     check_links(members, states);
-    check_exact_tokens(members, states);
+    check_exact_tokens(members, states, packed::is_available);
   });
   // Earlier releases wrote such files, and they must still open.
   if (const auto fault = find_uncancelled_rotation(members, states)) {
     warn(source.string() + ": " + *fault);
   }
+  close_packed_rotations(members, states);
   Transaction transaction(members);
   for (size_t i = 0; i < members.size(); ++i) {
     install(*members[i].quantizer, states[i]);

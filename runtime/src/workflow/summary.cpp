@@ -91,7 +91,9 @@ TableRow summary_row(const Member& member, RecipeFiles& files) {
       setting.enable ? granularity_of(setting.cfg) : "-",
       setting.enable ? calibrator_of(state) : "-",
       amax_of(state),
-      member.is_at_cache() ? "cache" : "-",
+      member.is_packed()     ? "packed"
+      : member.is_at_cache() ? "cache"
+                             : "-",
       setting.enable && !setting.shared_scale.empty() ? setting.shared_scale
                                                       : "-",
       setting.rule.empty() ? "-" : files.shorten(setting.rule),

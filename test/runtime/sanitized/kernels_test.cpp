@@ -105,12 +105,25 @@ void check_codes(
   EXPECT_TRUE(std::ranges::all_of(out, is_one));
 
   const Run run{tokens, codes.data(), rows.scales, rows.zero_points};
-  const Head head{format, true, {&run, 1}, {}, {}, {}, {}, {}};
+  const Head head{format, true, {&run, 1}, {}, {}, {}, {}};
   const std::vector<uint8_t> mask(tokens, 1);
   std::vector<float> mean(channels);
   Query query{ones.data(), tokens, mask.data(), mean.data(), 0, 0};
   attend({head, head, {&query, 1}, 0.01f, true, 0, tokens});
   EXPECT_TRUE(std::ranges::all_of(mean, is_one));
+
+  const auto product = [&](Part part, int64_t terms, int64_t results) {
+    std::vector<float> sums(results);
+    const std::vector<float> factors(terms, 1);
+    Query row{factors.data(), tokens, nullptr, sums.data(), 0, 0};
+    const float scale = 1 / static_cast<float>(terms);
+    attend({head, head, {&row, 1}, scale, false, 0, tokens, part});
+    return sums;
+  };
+  EXPECT_TRUE(
+      std::ranges::all_of(product(Part::kScores, channels, tokens), is_one));
+  EXPECT_TRUE(
+      std::ranges::all_of(product(Part::kMix, tokens, channels), is_one));
 }
 
 TEST(Kernels, StayWithinTheirCodes) {

@@ -140,5 +140,34 @@ TEST_F(Threads, ShareAFilledCacheAndGrowTheirOwn) {
   EXPECT_EQ(cache_usage(owner).bytes, shared.nbytes());
 }
 
+TEST_F(Threads, ShareAPackedPrefixAndABuffer) {
+  torch::nn::Module owner;
+  const TensorQuantizer k{owner, "k_bmm_quantizer", Placement::kPacked};
+  quantize(
+      owner, recipe_with("{constant_amax: 5, keep_first: 1, keep_last: 2}"));
+  // The second part leaves room behind it, which the threads compete for.
+  const at::Tensor floats = at::cat(batches, 2).slice(2, 0, 100);
+  const at::Tensor prefix =
+      at::cat({k(floats.slice(2, 0, 99)), k(floats.slice(2, 99))}, 2);
+  const at::Tensor buffer = at::zeros({kThreads, 2, 108, 32});
+  packable(buffer).slice(2, 0, 100).copy_(prefix);
+  in_threads([&](int thread) {
+    const at::Tensor& x = batches[thread];
+    at::Tensor own = prefix;
+    for (int64_t t = 0; t < 8; ++t) {
+      const at::Tensor token = k(x.narrow(2, t, 1));
+      own = at::cat({own, token}, 2);
+      packable(buffer).narrow(0, thread, 1).narrow(2, 100 + t, 1).copy_(token);
+      at::scaled_dot_product_attention(x, own, own);
+      x.matmul(prefix.mT());
+    }
+    const at::Tensor expected = unpack(k(at::cat({floats, x}, 2)));
+    EXPECT_TRUE(unpack(own).equal(expected));
+    EXPECT_TRUE(unpack(buffer[thread]).equal(expected[0]));
+  });
+  EXPECT_TRUE(unpack(prefix).equal(unpack(k(floats))));
+  EXPECT_EQ(cache_usage(owner).fused_calls, 16 * kThreads);
+}
+
 } // namespace
 } // namespace attnquant::test

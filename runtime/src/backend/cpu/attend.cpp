@@ -1,8 +1,7 @@
 // Cuts attention into tasks for the kernel: by cached head, by block of
 // queries, and by span of tokens where those are too few for the threads.
-#include "backend/attention.h"
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/heads.h"
 #include "backend/cpu/tiling.h"
 
 #include <algorithm>
@@ -16,117 +15,6 @@ namespace {
 constexpr int64_t kQueriesAtOnce = 64;
 constexpr int64_t kShortestSpan = 256;
 
-/// One head of a tensor that broadcasts to [batch, head, token, entry].
-kernels::Strided head_of(
-    const at::Tensor& t, int64_t batch, int64_t head, int64_t token = 0) {
-  if (!t.defined()) {
-    return {};
-  }
-  const at::IntArrayRef sizes = t.sizes();
-  const at::IntArrayRef strides = t.strides();
-  const int64_t bytes = t.element_size();
-  const auto stride = [&](int64_t axis) {
-    return broadcast_stride(sizes, strides, axis, 4) * bytes;
-  };
-  return {
-      static_cast<char*>(const_cast<void*>(t.const_data_ptr())) +
-          batch * stride(0) + head * stride(1) + token * stride(2),
-      stride(2),
-      stride(3)};
-}
-
-/// Gives the kernel its view of each head, and holds the lists that it needs.
-class Heads {
- public:
-  explicit Heads(const Cached& cached)
-      : cached_(cached),
-        batch_(cached.shape.bytes.size(0)),
-        heads_(cached.shape.bytes.size(1)),
-        rows_(entries_of(cached.shape.bytes)),
-        scales_(entries_of(cached.shape.scale)),
-        zero_points_(entries_of(cached.shape.zero_point)) {
-    head_.has_codes = cached.codec.has_value();
-    head_.format =
-        cached.codec ? row_format(*cached.codec, cached.dtype, cached.channels)
-                     : kernels::RowFormat{
-                           .dtype = kernel_dtype(cached.dtype),
-                           .channels = cached.channels};
-  }
-
-  /// Valid until the next call.
-  const kernels::Head& at(int64_t batch, int64_t head) {
-    batch = batch_ > 1 ? batch : 0;
-    const int64_t plane = batch * heads_ + head;
-    runs_.clear();
-    for (const PageRun& run : cached_.runs) {
-      const Page& page = *run.page;
-      const auto table = [&](char* address, const Entries& entries) {
-        const int64_t first =
-            plane * entries.count * page.capacity + run.offset;
-        return kernels::Strided{
-            address + first * entries.bytes,
-            entries.bytes,
-            page.capacity * entries.bytes};
-      };
-      const int64_t first_row = plane * page.capacity + run.offset;
-      runs_.push_back(
-          {run.tokens,
-           page.addresses[0] + first_row * rows_.count * rows_.bytes,
-           table(page.addresses[1], scales_),
-           table(page.addresses[2], zero_points_)});
-    }
-    head_.runs = runs_;
-    if (cached_.exact) {
-      if (std::exchange(listed_batch_, batch) != batch) {
-        list_exact_rows(batch);
-      }
-      head_.exact_values = head_of(cached_.exact->values, batch, head);
-    }
-    if (const auto& codec = cached_.codec) {
-      head_.from_grid = head_of(codec->scales.from_grid, 0, head);
-      head_.zero_point = head_of(codec->scales.zero_point, 0, head);
-      head_.bias = head_of(codec->bias, 0, head);
-    }
-    return head_;
-  }
-
- private:
-  /// Of one token in one of a page's tensors.
-  struct Entries {
-    int64_t count = 0;
-    int64_t bytes = 0;
-  };
-
-  static Entries entries_of(const at::Tensor& t) {
-    return t.defined() ? Entries{t.size(3), t.element_size()} : Entries();
-  }
-
-  void list_exact_rows(int64_t batch) {
-    const at::Tensor& positions = cached_.exact->positions;
-    const int64_t slots = positions.size(1);
-    const int64_t* row = positions.const_data_ptr<int64_t>() + batch * slots;
-    exact_.clear();
-    for (int64_t slot = 0; slot < slots; ++slot) {
-      if (row[slot] >= cached_.first_position) {
-        exact_.push_back({row[slot] - cached_.first_position, slot});
-      }
-    }
-    std::ranges::sort(exact_, {}, &kernels::ExactRow::token);
-    head_.exact = exact_;
-  }
-
-  const Cached& cached_;
-  const int64_t batch_;
-  const int64_t heads_;
-  const Entries rows_;
-  const Entries scales_;
-  const Entries zero_points_;
-  c10::SmallVector<kernels::Run, 8> runs_;
-  c10::SmallVector<kernels::ExactRow, 16> exact_;
-  int64_t listed_batch_ = -1;
-  kernels::Head head_ = {};
-};
-
 at::Tensor with_adjacent_entries(const at::Tensor& t, at::ScalarType type) {
   if (t.scalar_type() == type && t.strides().back() == 1 && !t.is_neg()) {
     return t;
@@ -139,18 +27,39 @@ at::Tensor with_adjacent_entries(const at::Tensor& t, at::ScalarType type) {
   return at::empty(distinct.sizes(), type).copy_(distinct).expand_as(t);
 }
 
+/// A product takes about a quarter of the time that rounding a value does.
+int64_t threads_for(int64_t products) {
+  return tasks_for(products / 4);
+}
+
+int64_t blocks_of(int64_t queries) {
+  return (queries + kQueriesAtOnce - 1) / kQueriesAtOnce;
+}
+
+template <typename Heads>
 class Attender {
  public:
-  Attender(const AttentionWork& work, const Cached& keys, const Cached& values)
+  /// `heads` counts those of the whole batch. Without an `order`, each takes
+  /// the next heads of the queries.
+  Attender(
+      const AttentionWork& work,
+      const typename Heads::Source& keys,
+      const typename Heads::Source& values,
+      int64_t heads,
+      int64_t value_channels,
+      at::IntArrayRef order = {})
       : work_(work),
         keys_(keys),
         values_(values),
+        heads_(heads),
+        value_channels_(value_channels),
+        order_(order),
         query_(with_adjacent_entries(work.query, at::kFloat)),
         batch_(query_.size(0)),
-        group_(query_.size(1) / work.cached_heads),
+        group_(batch_ * query_.size(1) / heads),
         query_tokens_(query_.size(2)),
         rows_(group_ * query_tokens_),
-        blocks_((rows_ + kQueriesAtOnce - 1) / kQueriesAtOnce) {
+        blocks_(blocks_of(rows_)) {
     if (work.mask.defined()) {
       mask_ = with_adjacent_entries(
           work.mask,
@@ -159,9 +68,8 @@ class Attender {
   }
 
   at::Tensor run() {
-    const int64_t pieces = batch_ * work_.cached_heads * blocks_;
-    // A product takes about a quarter of the time that rounding a value does.
-    const int64_t threads = tasks_for(query_.numel() * work_.cached_tokens / 4);
+    const int64_t pieces = heads_ * blocks_;
+    const int64_t threads = threads_for(query_.numel() * work_.cached_tokens);
     if (pieces % threads != 0 && pieces < 8 * threads) {
       spans_ = std::clamp(
           work_.cached_tokens / kShortestSpan,
@@ -170,9 +78,9 @@ class Attender {
     }
     // Each span leaves its own weighted mean.
     means_ = at::empty(
-        {spans_ * batch_, query_.size(1), query_tokens_, values_.channels},
+        {spans_ * batch_, query_.size(1), query_tokens_, value_channels_},
         at::kFloat);
-    tops_.resize(spans_ > 1 ? means_.numel() / values_.channels : 0);
+    tops_.resize(spans_ > 1 ? means_.numel() / value_channels_ : 0);
     totals_.resize(tops_.size());
     std::atomic<int64_t> next = 0;
     run_tasks(threads, [&](int64_t) {
@@ -192,26 +100,27 @@ class Attender {
 
  private:
   void run_piece(Heads& keys, Heads& values, int64_t piece, int64_t span) {
-    const int64_t head = piece / blocks_ % work_.cached_heads;
-    const int64_t batch = piece / blocks_ / work_.cached_heads;
+    const int64_t head = piece / blocks_;
+    const int64_t query_heads = query_.size(1);
     const int64_t first = piece % blocks_ * kQueriesAtOnce;
     // Rows go token by token, so that neighbours see about as much.
     c10::SmallVector<kernels::Query, 8> queries;
     float* const means = means_.mutable_data_ptr<float>();
     for (int64_t row = first; row < std::min(first + kQueriesAtOnce, rows_);
          ++row) {
-      const int64_t h = head * group_ + row % group_;
+      const int64_t place = head * group_ + row % group_;
+      const int64_t matrix = order_.empty() ? place : order_[place];
+      const int64_t batch = matrix / query_heads;
+      const int64_t h = matrix % query_heads;
       const int64_t t = row / group_;
       const int64_t index =
-          ((span * batch_ + batch) * work_.cached_heads * group_ + h) *
-              query_tokens_ +
-          t;
+          (span * heads_ * group_ + matrix) * query_tokens_ + t;
       const int64_t hidden = work_.is_causal ? query_tokens_ - 1 - t : 0;
       queries.push_back(
           {head_of(query_, batch, h, t).at<float>(0),
            work_.cached_tokens - hidden,
            head_of(mask_, batch, h, t).data,
-           means + index * values_.channels,
+           means + index * value_channels_,
            0,
            0});
     }
@@ -220,15 +129,15 @@ class Attender {
       return i == spans_ ? visible : visible * i / spans_ / 16 * 16;
     };
     kernels::attend(
-        {keys.at(batch, head),
-         values.at(batch, head),
+        {keys.at(head),
+         values.at(head),
          queries,
          static_cast<float>(work_.scale),
          mask_.defined() && mask_.scalar_type() == at::kBool,
          boundary(span),
          boundary(span + 1)});
     for (size_t i = 0; spans_ > 1 && i < queries.size(); ++i) {
-      const int64_t index = (queries[i].output - means) / values_.channels;
+      const int64_t index = (queries[i].output - means) / value_channels_;
       tops_[index] = queries[i].top;
       totals_[index] = queries[i].total;
     }
@@ -236,7 +145,7 @@ class Attender {
 
   void merge_spans() {
     const int64_t rows = std::ssize(tops_) / spans_;
-    const int64_t width = values_.channels;
+    const int64_t width = value_channels_;
     const at::Tensor spans = std::exchange(
         means_,
         at::zeros({batch_, query_.size(1), query_tokens_, width}, at::kFloat));
@@ -264,8 +173,11 @@ class Attender {
   }
 
   const AttentionWork& work_;
-  const Cached& keys_;
-  const Cached& values_;
+  const typename Heads::Source& keys_;
+  const typename Heads::Source& values_;
+  const int64_t heads_;
+  const int64_t value_channels_;
+  const at::IntArrayRef order_;
   const at::Tensor query_;
   at::Tensor mask_;
   const int64_t batch_;
@@ -285,12 +197,93 @@ class Attender {
 
 at::Tensor CpuBackend::attend(
     const AttentionWork& work, const Cached& keys, const Cached& values) const {
-  const auto fits = [](const Cached& cached) {
-    return cached.channels <= kernels::kMaxChannels &&
-           cached.dtype != at::kDouble;
-  };
-  return fits(keys) && fits(values) ? Attender(work, keys, values).run()
-                                    : at::Tensor();
+  if (!kernel_reads(keys.dtype, keys.channels) ||
+      !kernel_reads(values.dtype, values.channels)) {
+    return {};
+  }
+  const int64_t heads = work.query.size(0) * work.cached_heads;
+  return Attender<CachedHeads>(work, keys, values, heads, values.channels)
+      .run();
+}
+
+bool kernel_reads(at::ScalarType dtype, int64_t channels) {
+  return channels <= kernels::kMaxChannels && dtype != at::kDouble;
+}
+
+at::Tensor attend_stretches(
+    const AttentionWork& work,
+    std::span<const Stretches> keys,
+    std::span<const Stretches> values,
+    at::IntArrayRef order) {
+  const int64_t channels = values.front().front().channels;
+  return Attender<StretchedHeads>(
+             work, keys, values, std::ssize(keys), channels, order)
+      .run();
+}
+
+void multiply_stretches(
+    const at::Tensor& left,
+    std::span<const Stretches> heads,
+    at::IntArrayRef order,
+    bool sums_channels,
+    const at::Tensor& out) {
+  const int64_t matrix_rows = left.size(-2);
+  const int64_t terms = left.size(-1);
+  const int64_t width = out.size(-1);
+  const int64_t group = std::ssize(order) / std::ssize(heads);
+  const int64_t rows = group * matrix_rows;
+  const int64_t blocks = blocks_of(rows);
+  const float* const factors = left.const_data_ptr<float>();
+  float* const results = out.mutable_data_ptr<float>();
+
+  std::atomic<int64_t> next = 0;
+  run_tasks(threads_for(out.numel() * terms), [&](int64_t) {
+    StretchedHeads views(heads);
+    // The sums of one stretch, on their way to those of all.
+    std::vector<float> sums(
+        sums_channels ? 0 : std::min(rows, kQueriesAtOnce) * width);
+    c10::SmallVector<kernels::Query, 8> queries;
+    for (int64_t task = next++; task < std::ssize(heads) * blocks;
+         task = next++) {
+      const int64_t head = task / blocks;
+      const int64_t first = task % blocks * kQueriesAtOnce;
+      const int64_t count = std::min(kQueriesAtOnce, rows - first);
+      const auto row = [&](int64_t i) {
+        return order[head * group + (first + i) / matrix_rows] * matrix_rows +
+               (first + i) % matrix_rows;
+      };
+      for (size_t s = 0; s < heads[head].size(); ++s) {
+        const Stretch& stretch = heads[head][s];
+        queries.clear();
+        for (int64_t i = 0; i < count; ++i) {
+          queries.push_back(
+              {factors + row(i) * terms +
+                   (sums_channels ? 0 : stretch.first_token),
+               stretch.tokens,
+               nullptr,
+               sums_channels ? results + row(i) * width + stretch.first_token
+                             : sums.data() + i * width,
+               0,
+               0});
+        }
+        const kernels::Head& view = views.at(head, s);
+        kernels::attend(
+            {view,
+             view,
+             queries,
+             static_cast<float>(stretch.factor),
+             false,
+             0,
+             stretch.tokens,
+             sums_channels ? kernels::Part::kScores : kernels::Part::kMix});
+        for (int64_t i = 0; !sums_channels && i < count; ++i) {
+          float* const total = results + row(i) * width;
+          std::transform(
+              total, total + width, queries[i].output, total, std::plus());
+        }
+      }
+    }
+  });
 }
 
 } // namespace attnquant::detail

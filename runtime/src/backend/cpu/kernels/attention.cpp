@@ -178,6 +178,7 @@ class Pass {
   }
 
   void run() {
+    const Part part = attention_.part;
     const int64_t queries = std::ssize(attention_.queries);
     const int64_t count = round_up(queries, kMaxGroup) / kMaxGroup;
     const std::span groups(take_zeros<Group>(arena_, count), count);
@@ -198,16 +199,29 @@ class Pass {
            keys_.adjacent(),
            values_.adjacent()});
       padded_ = round_up(tokens_, kChannels);
-      keys_.load(first_, tokens_);
-      values_.load(first_, tokens_);
-      key_step_ = keys_.largest_step();
+      if (part != Part::kMix) {
+        keys_.load(first_, tokens_);
+        key_step_ = keys_.largest_step();
+      }
+      if (part != Part::kScores) {
+        values_.load(first_, tokens_);
+      }
       for (Group& group : groups) {
-        if (group.visible > first_) {
+        if (part == Part::kScores) {
+          score(group);
+          give_scores(group);
+        } else if (part == Part::kMix) {
+          take_weights(group);
+          mix(group);
+        } else if (group.visible > first_) {
           score(group);
           weigh(group);
           mix(group);
         }
       }
+    }
+    if (part == Part::kScores) {
+      return;
     }
     values_.static_map(factors_, shifts_);
     for (const Group& group : groups) {
@@ -230,6 +244,9 @@ class Pass {
     group.totals = take_zeros<SliceTotals>(arena_, group.size * values_.slices);
     if (!attention_.values.exact.empty()) {
       group.exact_sums = take_zeros<float>(arena_, group.size * values_.room);
+    }
+    if (attention_.part == Part::kMix) {
+      return;
     }
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
@@ -371,6 +388,31 @@ class Pass {
               dots_[g][i] - group.exact_shifts[g];
         }
       }
+    }
+  }
+
+  HWY_NOINLINE void give_scores(const Group& group) const {
+    for (int64_t g = 0; g < group.size; ++g) {
+      const float shift = group.exact_shifts[g];
+      std::transform(
+          scores_[g],
+          scores_[g] + tokens_,
+          group.queries[g].output + first_,
+          [shift](float score) { return score + shift; });
+    }
+  }
+
+  HWY_NOINLINE void take_weights(Group& group) {
+    const int64_t padded = padded_;
+    for (int64_t g = 0; g < group.size; ++g) {
+      Query& query = group.queries[g];
+      std::copy_n(query.values + first_, tokens_, scores_[g]);
+      std::fill(scores_[g] + tokens_, scores_[g] + padded, 0.0f);
+      Vector total = all(0);
+      for (int64_t i = 0; i < padded; i += kWidth) {
+        total = hn::Add(total, hn::Load(kWide, scores_[g] + i));
+      }
+      query.total += sum(total);
     }
   }
 
@@ -578,7 +620,11 @@ class Pass {
       if (group.exact_sums) {
         add_scaled(group.exact_sums + g * values_.room, 1, values_.room, row);
       }
-      multiply(row, values_.room, query.total == 0 ? 0 : 1 / query.total);
+      const float to_mean = query.total == 0 ? 0 : 1 / query.total;
+      multiply(
+          row,
+          values_.room,
+          attention_.part == Part::kMix ? attention_.scale : to_mean);
       narrow_row<Float32>(row, values_.channels, query.output);
     }
   }

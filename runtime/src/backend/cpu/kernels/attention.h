@@ -18,7 +18,7 @@ struct Run {
 /// Floats that stand in for one token's codes.
 struct ExactRow {
   int64_t token;
-  int64_t slot;
+  const char* values;
 };
 
 /// The keys or the values.
@@ -30,12 +30,19 @@ struct Head {
   std::span<const Run> runs;
   /// In the order of their tokens.
   std::span<const ExactRow> exact;
-  /// A row for each slot.
-  Strided exact_values;
   /// Static tables, of which this head is row 0.
   Strided from_grid;
   Strided zero_point;
   Strided bias;
+};
+
+/// A model that spells out its attention asks for one product at a time.
+enum class Part {
+  kWhole,
+  /// A query's output is its score for each token.
+  kScores,
+  /// A query's values are a weight for each token, and its output is their sum.
+  kMix,
 };
 
 struct Query {
@@ -61,6 +68,8 @@ struct Attention {
   bool masks_are_boolean;
   int64_t first_token;
   int64_t end_token;
+  /// A single product has the same head twice, and hides no token.
+  Part part = Part::kWhole;
 };
 
 void attend(const Attention& attention);

@@ -324,14 +324,13 @@ class Reader {
             exact_, head.exact.end(), end_token, {}, &ExactRow::token));
     exact_count_ = exact_ - first;
     with_storage(head.format.dtype, [&]<typename Storage>(Storage) HWY_ATTR {
-      const Strided values = head.exact_values;
       const int64_t count = channels;
       const int64_t stride = room;
       float* to = exact_values_;
       for (const ExactRow& row : exact_rows()) {
         hn::Store(all(0), kWide, to + stride - kChannels);
         hn::Store(all(0), kWide, to + stride - kWidth);
-        widen_row<Storage>(values.at<char>(row.slot), count, to);
+        widen_row<Storage>(row.values, count, to);
         to += stride;
       }
     });
