@@ -126,6 +126,22 @@ constexpr float kScoreTolerance = 4e-4f;
 /// As a share of the largest channel, which is some 2.5 typical ones.
 constexpr float kSumTolerance = 1.2e-4f;
 
+/// Of integer rows. The sums past `count` are of other slices' codes.
+HWY_INLINE float largest_sum(const float* sums, int64_t count) {
+  Vector top = all(0);
+  for (; count > 0; sums += kChannels) {
+    Vector numbers[] = {hn::Load(kWide, sums), hn::Load(kWide, sums + kWidth)};
+    IntegerRows::sort_channels(numbers);
+    for (const Vector number : numbers) {
+      const auto is_own =
+          hn::FirstN(kWide, std::clamp<int64_t>(count, 0, kWidth));
+      top = hn::Max(top, hn::IfThenElseZero(is_own, hn::Abs(number)));
+      count -= kWidth;
+    }
+  }
+  return largest(top);
+}
+
 /// What one query keeps for one slice of the values, besides its sums.
 struct SliceTotals {
   /// From dynamic zero points.
@@ -573,8 +589,9 @@ class Pass {
       const auto square = [](float x) { return x * x; };
       squares[g] = totals.squared_error + square(steps[g] * per_step);
       if (squares[g] > square(kSumTolerance * totals.size)) {
-        totals.size = magnitude(
-            group.sums + g * sums_room_ + b * values_.width, values_.width);
+        totals.size = largest_sum(
+            group.sums + g * sums_room_ + b * values_.width,
+            std::min(values_.block, values_.channels - b * values_.block));
         if (squares[g] > square(kSumTolerance * totals.size)) {
           return false;
         }
