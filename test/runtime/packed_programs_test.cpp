@@ -209,6 +209,8 @@ class RandomProgram {
              NAMED(a.narrow(i, first, count).zero_()),
              NAMED(a.narrow(i, first, count).fill_(0.5)),
              NAMED(a.narrow(i, first, count).neg_()),
+             NAMED(a.narrow(i, first, count).div_(-1)),
+             NAMED(a.mul_(-1)),
              NAMED(a.index_fill_(i, indices, 1))}),
         x,
         values);

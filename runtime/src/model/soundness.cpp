@@ -44,6 +44,7 @@ void check_exact_tokens(
     bool (*can_pack)()) {
   for (size_t i = 0; i < members.size(); ++i) {
     const Setting& setting = states[i].setting;
+    const bool packs = setting.enable && members[i].is_packed() && can_pack();
     if (!setting.enable || !states[i].scheme().keeps_tokens) {
       continue;
     }
@@ -51,7 +52,7 @@ void check_exact_tokens(
         setting.rule.empty()
             ? states[i].name
             : formatted("{}, set by {}", states[i].name, setting.rule);
-    if (members[i].is_at_cache() && !(members[i].is_packed() && can_pack())) {
+    if (members[i].is_at_cache() && !packs) {
       fail(
           "{}: keep_first and keep_last need each token's position, which is "
           "unknown under --kv-at=cache. Revert and rewrite with "

@@ -9,7 +9,8 @@
 namespace attnquant::detail {
 
 /// Fails for exact tokens where a token's position is unknown. It is known
-/// at the cache only to packed tensors, so `can_pack` is asked about those.
+/// at the cache only to packed tensors, so `can_pack` is asked if any enabled
+/// quantizer would give them.
 void check_exact_tokens(
     const std::vector<Member>& members,
     const std::vector<State>& states,

@@ -98,13 +98,16 @@ std::optional<Geometry> Geometry::deduce(
     g.tokens = extent(g.token_stride);
   } else {
     // Layers and sequences lie further out than tokens. Only an axis for keys
-    // and values may lie further in.
+    // and values may lie further in, and the slot would lack that one.
     std::ranges::sort(starts);
     for (const int64_t stride : starts) {
-      if (stride > 0 && g.tokens <= 2 &&
-          std::ranges::count(taken, stride) == 0 && extent(stride) > g.tokens) {
+      if (stride > 0 && std::ranges::count(taken, stride) == 0 &&
+          extent(stride) > g.tokens) {
         g.token_stride = stride;
         g.tokens = extent(stride);
+        if (g.tokens > 2 || std::ranges::count(slot.strides(), stride) > 0) {
+          break;
+        }
       }
     }
   }

@@ -1,5 +1,6 @@
-// The tokens of one head of one sequence. A line never changes, so tensors and
-// threads share lines freely, and a write makes a new one from old pieces.
+// The tokens of one head of one sequence. A shared line never changes, so
+// tensors and threads share lines freely, and a write makes a new one from old
+// pieces.
 #pragma once
 
 #include "backend/attention.h"
@@ -52,7 +53,7 @@ struct ExactValues {
   ExactValues& operator=(const ExactValues&) = delete;
 
   const std::shared_ptr<const Coding> coding;
-  const c10::SmallVector<char, 0> bytes;
+  const c10::SmallVector<char, 256> bytes;
 };
 
 /// Floats that stand in for a token's codes, until later tokens push them out.

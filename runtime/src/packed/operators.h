@@ -44,6 +44,8 @@ at::Tensor index_codes(Arguments arguments);
 // These write in place.
 at::Tensor copy_codes(Arguments arguments);
 at::Tensor fill_codes(Arguments arguments);
+at::Tensor multiply_codes_in_place(Arguments arguments);
+at::Tensor divide_codes_in_place(Arguments arguments);
 at::Tensor index_copy_codes(Arguments arguments);
 at::Tensor index_put_codes(Arguments arguments);
 

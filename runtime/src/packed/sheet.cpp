@@ -19,19 +19,28 @@ void delete_sheet(void* sheet) {
   delete static_cast<Sheet*>(sheet);
 }
 
-void install_sheet(c10::StorageImpl& storage, std::unique_ptr<Sheet> sheet) {
+void install_sheet(
+    c10::StorageImpl& storage,
+    const Geometry& geometry,
+    at::ScalarType dtype,
+    Spans&& planes) {
   storage.set_data_ptr_noswap(
-      {nullptr, sheet.release(), delete_sheet, at::kCPU});
+      {nullptr,
+       new Sheet(geometry, dtype, std::move(planes)),
+       delete_sheet,
+       at::kCPU});
   lock_data(storage, kNoFloats);
 }
 
 at::Tensor plane_in(
-    const c10::Storage& storage, const Sheet& sheet, int64_t plane) {
-  const Geometry& g = sheet.geometry;
+    const c10::Storage& storage,
+    at::ScalarType dtype,
+    const Geometry& g,
+    int64_t plane) {
   return tensor_on(
       storage,
       {},
-      sheet.dtype,
+      dtype,
       {g.tokens, g.channels},
       {g.token_stride, g.channel_stride},
       g.offset_of(plane));
@@ -84,7 +93,7 @@ c10::Storage decoded_storage(
   Readers readers;
   for (int64_t plane = 0; plane < g.planes; ++plane) {
     if (g.offset_of(plane) < end && g.offset_of(plane) + reach >= begin) {
-      decode_to(planes[plane], plane_in(floats, sheet, plane));
+      decode_to(planes[plane], plane_in(floats, sheet.dtype, g, plane));
       readers.add(planes[plane]);
     }
   }
@@ -106,22 +115,26 @@ Sheet& Sheet::adopt(const at::Tensor& x, const Geometry& geometry) {
   if (!of(x)) {
     c10::StorageImpl& storage = storage_of(x);
     storage.mutable_data(); // Ends any sharing until the first write.
-    auto sheet = std::make_unique<Sheet>(geometry, x.scalar_type());
+    Spans planes;
     for (int64_t plane = 0; plane < geometry.planes; ++plane) {
-      sheet->planes_[plane] =
-          span_of_floats(plane_in(x.storage(), *sheet, plane));
+      planes.push_back(span_of_floats(
+          plane_in(x.storage(), x.scalar_type(), geometry, plane)));
     }
-    install_sheet(storage, std::move(sheet));
+    install_sheet(storage, geometry, x.scalar_type(), std::move(planes));
   }
   return *of(x);
 }
 
-Sheet::Sheet(const Geometry& geometry, at::ScalarType dtype)
-    : geometry(geometry), dtype(dtype), planes_(geometry.planes) {}
+Sheet::Sheet(const Geometry& geometry, at::ScalarType dtype, Spans planes)
+    : geometry(geometry), dtype(dtype), planes_(std::move(planes)) {
+  for (const Span& plane : planes_) {
+    count_floats(plane.coding(), 1);
+  }
+}
 
 Sheet::~Sheet() {
   for (const Span& plane : planes_) {
-    count_floats(plane, -1);
+    count_floats(plane.coding(), -1);
   }
 }
 
@@ -157,14 +170,16 @@ Spans Sheet::read_all() const {
   return planes_;
 }
 
-void Sheet::update(int64_t plane, c10::function_ref<Span(const Span&)> change) {
+void Sheet::update(int64_t plane, c10::function_ref<void(Span&)> change) {
   const std::lock_guard lock(mutex_);
-  Span changed = change(planes_[plane]);
-  if (changed.coding() != planes_[plane].coding()) {
-    count_floats(planes_[plane], -1);
-    count_floats(changed, 1);
+  Span& span = planes_[plane];
+  const std::shared_ptr<const Coding> before =
+      span.line ? span.line->format.coding : nullptr;
+  change(span);
+  if (span.coding() != before.get()) {
+    count_floats(before.get(), -1);
+    count_floats(span.coding(), 1);
   }
-  planes_[plane] = std::move(changed);
 }
 
 bool Sheet::has_current_format() const {
@@ -174,10 +189,10 @@ bool Sheet::has_current_format() const {
   });
 }
 
-void Sheet::count_floats(const Span& plane, int64_t sign) const {
-  if (const Coding* coding = plane.coding()) {
+void Sheet::count_floats(const Coding* coding, int64_t planes) const {
+  if (coding) {
     coding->tally()->float_bytes +=
-        sign * geometry.tokens * geometry.channels *
+        planes * geometry.tokens * geometry.channels *
         static_cast<int64_t>(c10::elementSize(dtype));
   }
 }
@@ -193,12 +208,13 @@ at::Tensor tensor_of(const Shape& shape, Spans planes) {
       axes.token == Axes::kNone ? 0 : strides[axes.token],
       sizes[axes.channel],
       strides[axes.channel]};
-  auto sheet = std::make_unique<Sheet>(geometry, dtype);
-  const Offsets offsets = axes.planes_of(sizes, strides);
-  for (size_t i = 0; i < planes.size(); ++i) {
-    sheet->update(geometry.plane_at(offsets[i]), [&](const Span&) {
-      return std::move(planes[i]);
-    });
+  if (const Offsets offsets = axes.planes_of(sizes, strides);
+      !std::ranges::is_sorted(offsets)) {
+    Spans in_memory_order(planes.size());
+    for (size_t i = 0; i < planes.size(); ++i) {
+      in_memory_order[geometry.plane_at(offsets[i])] = std::move(planes[i]);
+    }
+    planes = std::move(in_memory_order);
   }
   c10::Storage storage(
       {},
@@ -206,7 +222,8 @@ at::Tensor tensor_of(const Shape& shape, Spans planes) {
       at::DataPtr(nullptr, at::kCPU),
       c10::GetCPUAllocator(),
       /*resizable=*/true);
-  install_sheet(*storage.unsafeGetStorageImpl(), std::move(sheet));
+  install_sheet(
+      *storage.unsafeGetStorageImpl(), geometry, dtype, std::move(planes));
   return tensor_on(
       std::move(storage), c10::DispatchKeySet(kKey), dtype, sizes, strides);
 }

@@ -16,7 +16,7 @@ class Sheet {
   /// Takes the floats out of the storage of `x`, for all its views.
   static Sheet& adopt(const at::Tensor& x, const Geometry& geometry);
 
-  Sheet(const Geometry& geometry, at::ScalarType dtype);
+  Sheet(const Geometry& geometry, at::ScalarType dtype, Spans planes);
   ~Sheet();
   Sheet(const Sheet&) = delete;
   Sheet& operator=(const Sheet&) = delete;
@@ -28,15 +28,15 @@ class Sheet {
   /// A span for each of its planes.
   Spans read_all() const;
 
-  /// Replaces a plane by what `change` makes of it.
-  void update(int64_t plane, c10::function_ref<Span(const Span&)> change);
+  /// No other thread reads the sheet during `change`.
+  void update(int64_t plane, c10::function_ref<void(Span&)> change);
   bool has_current_format() const;
 
   const Geometry geometry;
   const at::ScalarType dtype;
 
  private:
-  void count_floats(const Span& plane, int64_t sign) const;
+  void count_floats(const Coding* coding, int64_t planes) const;
 
   /// Threads may write different parts of a tensor.
   mutable std::mutex mutex_;

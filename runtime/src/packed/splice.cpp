@@ -182,7 +182,73 @@ class Splicer {
   const bool arrive_;
 };
 
+/// Null if anything else may read it. The caller keeps others from copying
+/// `plane`.
+Line* sole_line_of(const Span& plane) {
+  if (plane.line.use_count() != 1 || plane.tokens != plane.line->tokens) {
+    return nullptr;
+  }
+  // Dropping a copy waits for the threads that dropped theirs before.
+  return std::const_pointer_cast<Line>(plane.line).get();
+}
+
+/// Moves the tokens from `position` on to a line of their own.
+Line split_off(Line& line, int64_t position) {
+  Line rest{line.tokens - position};
+  auto* piece = line.pieces.end();
+  for (; line.tokens > position; line.tokens -= piece->tokens) {
+    --piece;
+  }
+  rest.pieces.append(
+      std::move_iterator(piece), std::move_iterator(line.pieces.end()));
+  line.pieces.erase(piece, line.pieces.end());
+  if (const int64_t kept = position - std::exchange(line.tokens, position);
+      kept > 0) {
+    Piece& cut = rest.pieces.front();
+    line.pieces.emplace_back(cut).tokens = kept;
+    cut.offset += kept;
+    cut.tokens -= kept;
+  }
+  for (; !line.exact.empty() && line.exact.back().position >= position;
+       line.exact.pop_back()) {
+    line.exact.back().position -= position;
+    rest.exact.push_back(std::move(line.exact.back()));
+  }
+  std::ranges::reverse(rest.exact);
+  return rest;
+}
+
 } // namespace
+
+void overwrite(Span& plane, int64_t position, const Span& arriving) {
+  if (arriving.tokens == plane.tokens && arriving.coding()) {
+    plane = arriving;
+    return;
+  }
+  Line* line = arriving.coding() && arriving.coding() == plane.coding() &&
+                       arriving.line->format.head == plane.line->format.head &&
+                       arriving.coding()->is_current()
+                   ? sole_line_of(plane)
+                   : nullptr;
+  if (!line) {
+    plane = splice(
+        {{plane.part(0, position), Age::kEarlier},
+         {arriving, Age::kNew},
+         {plane.part(position + arriving.tokens, plane.tokens),
+          Age::kLeftOver}});
+    return;
+  }
+  // A decoding step, which need not touch the earlier pieces.
+  const Line rest = split_off(*line, position);
+  Splicer splicer(*line, /*arrive=*/true);
+  splicer.add(arriving, Age::kNew);
+  splicer.add(
+      {{std::shared_ptr<const Line>(), &rest},
+       arriving.tokens,
+       rest.tokens - arriving.tokens},
+      Age::kLeftOver);
+  splicer.settle();
+}
 
 Span splice(c10::ArrayRef<Part> parts, bool arrive) {
   auto line = std::make_shared<Line>();

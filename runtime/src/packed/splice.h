@@ -16,4 +16,7 @@ struct Part {
 /// The time depends on the number of pieces, and not of tokens.
 Span splice(c10::ArrayRef<Part> parts, bool arrive = true);
 
+/// Puts new tokens in the place of those from `position` on.
+void overwrite(Span& plane, int64_t position, const Span& arriving);
+
 } // namespace attnquant::detail::packed

@@ -88,16 +88,9 @@ bool write_tokens(const at::Tensor& slot, const at::Tensor& source) {
   }
   slot.unsafeGetTensorImpl()->bump_version();
   for (size_t i = 0; i < places->size(); ++i) {
-    const Span& arriving = (*spans)[i];
-    const int64_t at = (*places)[i].token;
-    sheet->update((*places)[i].plane, [&](const Span& old) {
-      if (tokens == old.tokens && arriving.coding()) {
-        return arriving;
-      }
-      return splice(
-          {{old.part(0, at), Age::kEarlier},
-           {arriving, Age::kNew},
-           {old.part(at + tokens, old.tokens), Age::kLeftOver}});
+    const Place& place = (*places)[i];
+    sheet->update(place.plane, [&](Span& plane) {
+      overwrite(plane, place.token, (*spans)[i]);
     });
   }
   return true;
@@ -127,6 +120,12 @@ at::Tensor write_selection(
     }
   }
   return x;
+}
+
+at::Tensor replaced(const at::Tensor& x, const at::Tensor& values) {
+  return Sheet::of(x) && values.defined() && write_tokens(x, values)
+             ? x
+             : at::Tensor();
 }
 
 } // namespace
@@ -164,6 +163,14 @@ at::Tensor fill_codes(Arguments arguments) {
     value = value.is_nonzero() ? value : at::Tensor();
   }
   return write_tokens(slot, value) ? slot : at::Tensor();
+}
+
+at::Tensor multiply_codes_in_place(Arguments arguments) {
+  return replaced(arguments[0].toTensor(), multiply_codes(arguments));
+}
+
+at::Tensor divide_codes_in_place(Arguments arguments) {
+  return replaced(arguments[0].toTensor(), divide_codes(arguments));
 }
 
 at::Tensor index_copy_codes(Arguments arguments) {

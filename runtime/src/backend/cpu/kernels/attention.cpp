@@ -437,14 +437,17 @@ class Pass {
         std::clamp<int64_t>(query.visible - first_, 0, tokens_);
     if (query.mask && attention_.masks_are_boolean) {
       const uint8_t* mask = static_cast<const uint8_t*>(query.mask) + first_;
-      std::transform(
-          scores,
-          scores + visible,
-          mask,
-          scores,
-          [](float score, uint8_t is_seen) {
-            return score + (is_seen ? 0 : kHidden);
-          });
+      // In most tiles of most masks, all is seen.
+      if (std::memchr(mask, 0, visible)) {
+        std::transform(
+            scores,
+            scores + visible,
+            mask,
+            scores,
+            [](float score, uint8_t is_seen) {
+              return score + (is_seen ? 0 : kHidden);
+            });
+      }
     } else if (query.mask) {
       const float* mask = static_cast<const float*>(query.mask) + first_;
       std::transform(scores, scores + visible, mask, scores, std::plus());
