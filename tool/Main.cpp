@@ -70,6 +70,7 @@ cl::opt<KvPlace>
                                "At the products (default)"),
                     clEnumValN(KvPlace::Cache, "cache",
                                "Where new tokens enter the KV cache")));
+Switch Pack("pack", "As --kv-at=cache, and let the cache hold codes");
 
 Values Classes("class", "REGEX", "Rewrite only the classes that match");
 Values ExcludedClasses("exclude-class", "REGEX",
@@ -155,7 +156,8 @@ int main(int Count, const char **Arguments) {
   Asked.AssumedAttention = AssumedAttention;
   if (!Ops.empty())
     Asked.Ops = Ops;
-  Asked.KvAtCache = KvAt == KvPlace::Cache;
+  Asked.KvAtCache = KvAt.getNumOccurrences() ? KvAt == KvPlace::Cache : Pack;
+  Asked.Pack = Pack;
   Asked.Jobs = Jobs;
   Asked.CacheDir = cacheFolder();
   Asked.CMakeTargets = CMakeTargets;

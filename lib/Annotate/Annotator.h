@@ -4,6 +4,7 @@
 #ifndef ATTNQUANT_ANNOTATE_ANNOTATOR_H
 #define ATTNQUANT_ANNOTATE_ANNOTATOR_H
 
+#include "Annotate/Writers.h"
 #include "Base/PlanOptions.h"
 #include "Place/Placement.h"
 #include "Syntax/Index.h"
@@ -21,6 +22,7 @@ struct Proposal {
   /// Sites are numbered by this first, so that one which a later version finds
   /// renames no other.
   unsigned Since = 0;
+  Packing Packed = {};
 };
 
 /// The graph of a class or a free function, and what has been proposed for it.
@@ -34,7 +36,13 @@ struct Subject {
   llvm::function_ref<std::optional<Member>(const Class &, llvm::StringRef Name)>
       AddedMember;
 
+  Writers &Outside;
+  /// Those of G, for branches that the code does not spell.
+  std::deque<Guard> &Guards;
+
   Matches Attention = {};
+  /// For the calls of quantizers at a cache, the layouts that they may see.
+  llvm::DenseMap<const Value *, std::set<Axes>> CacheLayouts = {};
   std::vector<Proposal> Sites = {};
   /// Wraps that version 0.1 wrote and this one does not. They keep their names.
   std::vector<Wraps> Retired = {};
@@ -75,11 +83,6 @@ OpSet wantedOps(llvm::ArrayRef<std::string> Names);
 
 /// Whether some annotator could have given a member this name.
 bool isGeneratedName(llvm::StringRef Name);
-
-/// A wrap around an expression in a method or its lambdas. None if the frame
-/// has no members, or the expression is no exact piece of text.
-std::optional<Wrap> wrapExpression(const Frame &In, const Node &Written,
-                                   const Guard *When);
 
 /// The quantizer calls of a graph, by the value that each is given.
 llvm::DenseMap<const Value *, const Value *> quantizersByInput(const Graph &G);

@@ -1,5 +1,6 @@
 #include "Annotate/Audit.h"
 
+#include "Annotate/Pack.h"
 #include "Match/Upstream.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -106,7 +107,8 @@ const Caller *Auditor::findRival(const Value &Call) const {
             Own.Sites,
             [&](const Match *M) { return Other.Sites.contains(M); }) &&
         !areExclusive(Own.Guards, Other.Guards) && !IsConditional(Own) &&
-        !IsConditional(Other))
+        !IsConditional(Other) &&
+        !areAlternatives(S, **Own.Sites.begin(), **Other.Sites.begin()))
       return &Other;
   }
   return nullptr;
@@ -125,7 +127,9 @@ void Auditor::auditSite(Proposal &P) const {
     for (const Value *Call : Calls) {
       std::optional<Finding> Problem = auditRole(*Call, R);
       if (!Problem)
-        Problem = auditLayout(*Call, Upstream[Call]);
+        Problem = auditLayout(*Call, S.CacheLayouts.contains(Call)
+                                         ? S.CacheLayouts.at(Call)
+                                         : Upstream[Call]);
       // Quantizers of the user's own may be shared on purpose.
       if (const Caller *Rival = findRival(*Call);
           Rival && !Problem && isAdded(S, *Call) &&
@@ -162,6 +166,10 @@ void Auditor::auditLookAlike(const Flow &Way) const {
 std::optional<Finding> auditLayout(const Value &Call, const Layout &Expected) {
   std::vector<Axes> Possible = expandPattern(Expected.Pattern, Call.Rank);
   return auditLayout(Call, std::set(Possible.begin(), Possible.end()));
+}
+
+Finding describeMismatch(Place Where, std::string Message) {
+  return {finding::WrapMismatch, std::move(Where), std::move(Message)};
 }
 
 void auditWraps(Subject &S) {

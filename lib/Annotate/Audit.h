@@ -10,6 +10,8 @@ namespace attnquant {
 /// Adds findings to the attention sites, and for look-alikes to the class.
 void auditWraps(Subject &S);
 
+Finding describeMismatch(Place Where, std::string Message);
+
 /// For an attention-io wrap that stands directly around its value.
 std::optional<Finding> auditLayout(const Value &Call, const Layout &Expected);
 

@@ -1,295 +1,443 @@
 #include "Annotate/KvCache.h"
 
-#include "Match/Cache.h"
-#include "Place/Helper.h"
+#include "Annotate/Audit.h"
+#include "Annotate/Pack.h"
+#include "Base/Known.h"
+#include "Match/Upstream.h"
+#include "Place/Entries.h"
 
-#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/IntEqClasses.h"
 
 #include <fmt/format.h>
+
+using llvm::ArrayRef;
 
 namespace attnquant {
 
 namespace finding {
 constexpr FindingKind KvCache{
     "kv-cache", Severity::Remark,
-    "to round each token once, revert and run with --kv-at=cache"};
+    "to round each token once, revert and run with --kv-at=cache; to store its "
+    "codes too, with --pack"};
 constexpr FindingKind KvAtProduct{
     "kv-at-product", Severity::Remark,
     "to quantize at the cache, revert and wrap the new tokens by hand"};
 constexpr FindingKind KvAtChanged{
     "kv-at-changed", Severity::Error,
-    "run with --revert first, or keep the earlier --kv-at"};
+    "run with --revert first, or keep the earlier option"};
+constexpr FindingKind OtherWriter{
+    "other-writer", Severity::Remark,
+    "if that is meant, put `// attnquant: off` on the statement"};
 } // namespace finding
 
 namespace {
 
-constexpr llvm::StringLiteral AtCache = "attnquant::Placement::kCache";
+constexpr std::array<Role, 2> CachedRoles = {Key, Val};
 
-/// Why an operand stays at the product.
-struct Doubt {
-  std::string Why;
-  const Value *At = nullptr;
+/// The runs of one site: all that have its products and its wrap of q.
+struct SiteRuns {
+  std::vector<Proposal *> Runs;
+  /// By role. Whatever its k and v come from.
+  std::array<std::optional<CacheFlow>, 3> Flows;
+
+  ValueList operands(Role R) const {
+    return ValueList(llvm::map_range(Runs, [&](const Proposal *P) {
+      return &P->Attention->Operands[R].value();
+    }));
+  }
+  const CacheFlow &flow(Role R) const { return known(Flows[R]); }
+  bool hasCache() const { return flow(Key).hasCache() || flow(Val).hasCache(); }
 };
-
-class CachePlacer {
-public:
-  CachePlacer(const Subject &S, const Placer &AtProducts);
-
-  /// Product is the operand's wrap as it stands.
-  std::variant<Wraps, Doubt> place(const Use &U, Role R,
-                                   const Wrap &Product) const;
-
-private:
-  std::variant<Wrap, Doubt> placeEntry(const Value *Entry, Layout Axes, Role R,
-                                       const Value *Owner) const;
-  std::optional<Wrap> placeBeforeBranch(const CacheEntry &Entry, Role R,
-                                        const Value *Owner) const;
-  const Value *findOtherUse(const Value &Entry, Role R, unsigned FirstId) const;
-
-  const Subject &S;
-  const Placer &AtProducts;
-  std::map<const Use *, CacheWalk> Walks;
-  /// For each expression that an entry is, the roles that it has.
-  std::map<const Node *, std::set<Role>> EntryRoles;
-};
-
-CachePlacer::CachePlacer(const Subject &S, const Placer &AtProducts)
-    : S(S), AtProducts(AtProducts) {
-  for (const Match &M : S.Attention.Found)
-    for (Role R : {Key, Val}) {
-      const Use &U = M.Operands[R];
-      if (!U.Product)
-        continue;
-      const CacheWalk &Walk = Walks[&U] = walkToCache(U);
-      for (const CacheEntry &Entry : Walk.Entries)
-        EntryRoles[Entry.Tokens->Syntax].insert(R);
-    }
-}
-
-/// A use of the entry's values other than storing them and attending to them.
-const Value *CachePlacer::findOtherUse(const Value &Entry, Role R,
-                                       unsigned FirstId) const {
-  llvm::DenseSet<const Value *> Holding = {&Entry};
-  for (const Value &V : llvm::drop_begin(S.G.Values, FirstId))
-    for (auto [Side, Source] : llvm::enumerate(V.sources())) {
-      if (!Holding.contains(Source))
-        continue;
-      // Another method may do as it likes with the cache.
-      bool IsStored = Source->Kind == Op::Write || Source->Kind == Op::Concat;
-      bool IsOperand = V.Kind == Op::Product || V.Kind == Op::Attention;
-      if (isMove(V.Kind) || isGather(V.Kind))
-        Holding.insert(&V);
-      else if (IsOperand ? !AtProducts.hasRole(V, Side, R)
-                         : !IsStored && isTensor(V.Kind) &&
-                               !has(V.Kind, trait::Unseen) &&
-                               V.In->Path == Entry.In->Path)
-        return &V;
-    }
-  return nullptr;
-}
-
-std::variant<Wrap, Doubt> CachePlacer::placeEntry(const Value *Entry,
-                                                  Layout Axes, Role R,
-                                                  const Value *Owner) const {
-  const Frame *In = Entry->In;
-  const Node *Written = Entry->Syntax;
-  auto IsOwn = [&] {
-    auto Roles = EntryRoles.find(Written);
-    bool IsExpression =
-        Written->Kind != Node::Library || !lookupOp(Written->Name).isInPlace();
-    return In->Object == Owner && Written->mayBeTensor() && IsExpression &&
-           (Roles == EntryRoles.end() || Roles->second.size() == 1);
-  };
-  // Out of a cache class or a helper, which k and v and all layers share.
-  const Value *Wrapped = Entry;
-  while (!IsOwn()) {
-    TracedArgument Traced =
-        In->Caller ? traceToArgument(*Entry, Axes, *In) : TracedArgument();
-    if (!Traced.Argument || !Traced.Axes)
-      return Doubt{"the new tokens are no single expression in the module",
-                   Entry};
-    Wrapped = Traced.Argument;
-    Written = Wrapped->Written[0];
-    Entry = Wrapped->input(0);
-    Axes = *Traced.Axes;
-    In = In->Caller;
-  }
-  std::optional<Wrap> W = wrapExpression(*In, *Written, Wrapped->When);
-  if (!W)
-    return Doubt{"the new tokens cannot be wrapped where they are written",
-                 Wrapped};
-  if (Written->Hazard || S.G.Hazards.contains(Written))
-    return Doubt{"a wrap around the new tokens would change the program",
-                 Wrapped};
-  if (const Value *Other = findOtherUse(*Wrapped, R, Wrapped->Id))
-    return Doubt{"the new tokens are also used for something else", Other};
-  W->Axes = Axes;
-  return *W;
-}
-
-bool assigns(const Node &N, const Node &Variable) {
-  auto IsIt = [&](const Node &Target) {
-    return Target.Kind == Node::Variable && Target.Number == Variable.Number;
-  };
-  if (N.Kind == Node::Assign &&
-      (IsIt(N.Children[0]) || (N.Children[0].Kind == Node::Tuple &&
-                               llvm::any_of(N.Children[0].Children, IsIt))))
-    return true;
-  return llvm::any_of(
-      N.Children, [&](const Node &Child) { return assigns(Child, Variable); });
-}
-
-/// The one use of an entry's tokens that all that it covers comes from.
-const Value *onlyUse(const CacheEntry &Entry) {
-  std::set<const Value *> Uses;
-  for (const Value *At : Entry.Covered) {
-    while (At->input(0) != Entry.Tokens)
-      At = At->input(0);
-    Uses.insert(At);
-  }
-  return Uses.size() == 1 ? *Uses.begin() : nullptr;
-}
-
-/// In `if (past) k = cat({past, k});`, a k that is a parameter or part of a
-/// tuple has no expression on the other path. It gets a statement before the
-/// `if`.
-std::optional<Wrap> CachePlacer::placeBeforeBranch(const CacheEntry &Entry,
-                                                   Role R,
-                                                   const Value *Owner) const {
-  const Value *Read = onlyUse(Entry);
-  if (Entry.Joins.size() != 1 || !Read)
-    return std::nullopt;
-  const Value &Join = *Entry.Joins.front();
-  bool IsPassed = Read->Kind == Op::Argument;
-  const Node &Branch = *Join.Syntax,
-             &Variable = IsPassed ? *Read->Written[0] : *Read->Syntax;
-  if (Branch.Kind != Node::If || Branch.Offset == 0 ||
-      Variable.Kind != Node::Variable ||
-      (IsPassed ? Read->In->Caller : Read->In) != Join.In ||
-      Join.In->Object != Owner || Variable.Offset < Branch.Offset ||
-      Read->Id > Join.Id || !assigns(Branch, Variable))
-    return std::nullopt;
-  llvm::ArrayRef<Token> Before =
-      Join.In->Code->File->tokens({0, Branch.Offset});
-  while (Before.back().Kind == Token::Comment)
-    Before = Before.drop_back();
-  std::optional<Wrap> W = wrapExpression(*Join.In, Variable, Join.When);
-  if (!W || Branch.mayBeTensor() || !endsStatement(Before.back()) ||
-      findOtherUse(*Entry.Tokens, R, Read->Id))
-    return std::nullopt;
-  W->StatementAt = Branch.Offset;
-  return W;
-}
-
-std::variant<Wraps, Doubt> CachePlacer::place(const Use &U, Role R,
-                                              const Wrap &Product) const {
-  const CacheWalk &Walk = Walks.at(&U);
-  if (Walk.Stop && Walk.Entries.empty() && Walk.Stop->Kind == Op::External)
-    return Doubt{"it comes from '" + Walk.Stop->Syntax->Name +
-                     "', whose definition is not in this run",
-                 Walk.Stop};
-  if (Walk.Entries.empty())
-    return Doubt{Walk.Stop ? "it is computed, not read from a cache"
-                           : "no write to a cache leads to it",
-                 Walk.Stop};
-  Wraps All;
-  for (const CacheEntry &Entry : Walk.Entries) {
-    std::optional<Layout> Axes = summarize(Entry.Possible);
-    if (!Axes)
-      return Doubt{"its axes could not be followed back to the write",
-                   Entry.Tokens};
-    std::variant<Wrap, Doubt> One =
-        placeEntry(Entry.Tokens, *Axes, R, Product.In->Object);
-    if (const auto *Problem = std::get_if<Doubt>(&One)) {
-      std::optional<Wrap> Statement =
-          placeBeforeBranch(Entry, R, Product.In->Object);
-      if (!Statement)
-        return *Problem;
-      Statement->Axes = *Axes;
-      One = *Statement;
-    }
-    Wrap &W = std::get<Wrap>(One);
-    W.When = Product.When;
-    W.Role = Product.Role;
-    W.Needs = Product.Needs;
-    W.Needs.Argument = AtCache;
-    if (llvm::none_of(All, [&](const Wrap &Other) {
-          return Other.position() == W.position();
-        }))
-      All.push_back(std::move(W));
-  }
-  return All;
-}
-
-std::optional<Member> addedMember(const Subject &S, const Wrap &W) {
-  const Class *Here = S.All.classOf(*W.In->Code);
-  return Here && W.IsPresent ? S.AddedMember(*Here, W.Name) : std::nullopt;
-}
-
-Finding changed(const Wrap &W, const char *Was) {
-  return {finding::KvAtChanged, W.In->place(*W.Call),
-          fmt::format("this code was rewritten with --kv-at={}", Was)};
-}
 
 /// A place that the user can see; joins and parameters have none.
 void addNote(Finding &F, const Value *At, std::string Message) {
-  if (At && At->Syntax->Offset != 0)
+  while (At && isAlias(At->Kind) && At->Syntax->Offset == 0)
+    At = At->input(0);
+  if (At && At->In && At->Syntax->Offset != 0)
     F.Notes.push_back({At->place(), std::move(Message)});
 }
 
-void placeSite(const Subject &S, const CachePlacer &Places, Proposal &P) {
-  Wraps Operands = {P.Operands[Query]};
-  std::optional<Finding> Remark;
-  for (Role R : {Key, Val}) {
-    Wrap Product = P.Operands[R];
-    const Use &U = P.Attention->Operands[R];
-    std::optional<Member> Added = addedMember(S, Product);
-    bool WasAtCache = Added && Added->Argument == AtCache;
-    if (WasAtCache)
-      Product.Needs = *Added;
-    std::variant<Wraps, Doubt> Placed = Places.place(U, R, Product);
-    const Wraps *AtWrite = std::get_if<Wraps>(&Placed);
+Finding describeFallback(const Proposal &P, Role R, const Doubt &Problem) {
+  Finding Remark{finding::KvAtProduct, P.Report.Score,
+                 fmt::format("k and v are wrapped at the product; for {}, {}",
+                             roleName(R), Problem.Why)};
+  addNote(Remark, Problem.At, "the walk upstream ends here");
+  return Remark;
+}
 
-    if (S.Options.KvAtCache && AtWrite && !Product.IsPresent) {
-      llvm::append_range(Operands, *AtWrite);
+bool isNew(const Proposal &P) {
+  return !P.Operands[Key].IsPresent && !P.Operands[Val].IsPresent;
+}
+
+/// A computation between some cache and the operand.
+std::optional<Doubt> findComputation(const Storage &Left,
+                                     const CacheFlow &Flow) {
+  for (const Value *V : Flow.All)
+    if (takesValues(V->Kind) && tokenSources(*V).empty() &&
+        !Flow.Stored.contains(V) && findCacheBehind(Left, Flow, *V))
+      return Doubt{"it is computed from the cache, not just read", V};
+  return std::nullopt;
+}
+
+/// The signs of a cache whose writes are out of sight.
+std::optional<Doubt> findUnseenCache(const Storage &Left, const SiteRuns &Site,
+                                     Role R) {
+  const CacheFlow &Flow = Site.flow(R);
+  if (Flow.Unreturned)
+    return Doubt{
+        "the caller gives a past, but does not get the new tokens back",
+        Flow.Unreturned};
+  ValueSet Queries = upstream(Site.operands(Query));
+  for (const Value *V : Flow.All) {
+    auto IsAlike = [&](const Value *Q) {
+      return Q->Kind == V->Kind &&
+             (isMember(*V) ? Q->Object == V->Object
+                           : Q->Syntax->Name == V->Syntax->Name);
+    };
+    if (llvm::any_of(Queries, IsAlike))
       continue;
-    }
-    Operands.push_back(Product);
-    bool WouldLeaveCache = !S.Options.KvAtCache && WasAtCache;
-    bool WouldLeaveProduct =
-        S.Options.KvAtCache && AtWrite && Added && !WasAtCache;
-    if (WouldLeaveCache || WouldLeaveProduct)
-      P.Findings.push_back(changed(Product, WasAtCache ? "cache" : "product"));
-    if (Product.IsPresent || Remark)
-      continue;
-    if (S.Options.KvAtCache) {
-      const Doubt &Problem = std::get<Doubt>(Placed);
-      Remark = {finding::KvAtProduct, U.Product->place(),
-                fmt::format("{} is wrapped at the product: {}", roleName(R),
-                            Problem.Why)};
-      addNote(*Remark, Problem.At, "the walk upstream ends here");
-    } else if (AtWrite) {
-      Remark = {
-          finding::KvCache, U.Product->place(),
-          fmt::format("{} comes from a cache, so its whole history is rounded "
-                      "again at every step",
-                      roleName(R))};
-      Remark->Notes = {{AtWrite->front().In->place(*AtWrite->front().Call),
-                        "new tokens enter it here"}};
-    }
+    const Declaration *Callee = V->Syntax->Callee.get();
+    if (V->Kind == Op::External && !(Callee && Callee->IsModuleMethod) &&
+        llvm::any_of(Site.flow(R == Key ? Val : Key).All, IsAlike))
+      return Doubt{"it comes from '" + V->Syntax->Name +
+                       "', whose definition is not in this run",
+                   V};
+    if (isMember(*V) && llvm::none_of(Flow.All, [](const Value *Cat) {
+          return Cat->Kind == Op::Concat && Cat->isActivation();
+        }))
+      return Doubt{"the module reads '" + V->Syntax->Name +
+                       "', but does not write it",
+                   V};
   }
-  if (Remark)
-    P.Findings.push_back(*Remark);
-  P.Operands = std::move(Operands);
+  return findComputation(Left, Flow);
+}
+
+/// Sites that share tokens are placed together, or one would round what
+/// another has rounded.
+class CacheGroup {
+public:
+  CacheGroup(Subject &S, const Storage &Left, ArrayRef<const SiteRuns *> Sites)
+      : S(S), Left(Left), Sites(Sites), Keys(gather(Key)), Values(gather(Val)) {
+  }
+
+  void place(const Consumers &Taken, const Placer &AtProducts);
+
+private:
+  CachedOperand gather(Role R) const;
+  const CachedOperand &operand(Role R) const {
+    return R == Key ? Keys : Values;
+  }
+  Proposal &firstCached() const;
+  std::optional<Member> addedMember(const Value &Call) const;
+  /// A present call whose member says that it is at the cache; or at the
+  /// product.
+  const Value *findAdded(bool AtCache) const;
+  std::optional<Doubt> choose(Role R, const Consumers &Taken,
+                              const Placer &AtProducts);
+  std::optional<OtherWriter> findOtherWriter() const;
+  bool wasUnplaceable() const;
+  Wraps wrapsOf(const SiteRuns &Site, Role R) const;
+  void adopt();
+  void report(Finding F) const {
+    firstCached().Findings.push_back(std::move(F));
+  }
+
+  Subject &S;
+  const Storage &Left;
+  ArrayRef<const SiteRuns *> Sites;
+  CachedOperand Keys, Values;
+  std::array<Entries, 3> Chosen;
+};
+
+CachedOperand CacheGroup::gather(Role R) const {
+  std::vector<const Use *> Uses;
+  for (const SiteRuns *Site : Sites)
+    for (const Proposal *P : Site->Runs)
+      Uses.push_back(&P->Attention->Operands[R]);
+  return {Left, R, std::move(Uses)};
+}
+
+Proposal &CacheGroup::firstCached() const {
+  return *(*llvm::find_if(Sites, std::mem_fn(&SiteRuns::hasCache)))
+              ->Runs.front();
+}
+
+std::optional<Member> CacheGroup::addedMember(const Value &Call) const {
+  const Class *Here = S.All.classOf(*Call.In->Code);
+  return Here ? S.AddedMember(*Here, Call.Syntax->Children[0].Name)
+              : std::nullopt;
+}
+
+const Value *CacheGroup::findAdded(bool AtCache) const {
+  for (Role R : CachedRoles)
+    for (bool OverPast : {false, true})
+      for (const Value *Call : operand(R).present(OverPast))
+        if (std::optional<Member> Added = addedMember(*Call);
+            Added && (AtCache ? !Added->Argument.empty()
+                              : Added->Argument.empty() && OverPast))
+          return Call;
+  return nullptr;
+}
+
+std::optional<Doubt> CacheGroup::choose(Role R, const Consumers &Taken,
+                                        const Placer &AtProducts) {
+  const CachedOperand &Own = operand(R);
+  if (Own.Flow.IsCut)
+    return Doubt{"its way through the cache is too long to follow"};
+  if (std::optional<Doubt> Problem = findComputation(Left, Own.Flow))
+    return Problem;
+  if (!Own.Flow.hasCache())
+    return Doubt{"no write to a cache leads to it", Own.Flow.Unreturned};
+  if (Own.Ways.Problem)
+    return Own.Ways.Problem;
+  if (Own.Flow.Unreturned)
+    return Doubt{
+        "the caller gives a past, but does not get the new tokens back",
+        Own.Flow.Unreturned};
+  std::variant<Entries, Doubt> Found =
+      chooseEntries({S.G, Taken, AtProducts, Own, operand(R == Key ? Val : Key),
+                     firstCached().Operands[R].In->Object});
+  if (auto *Problem = std::get_if<Doubt>(&Found))
+    return *Problem;
+  Chosen[R] = std::move(std::get<Entries>(Found));
+  if (Chosen[R].empty() && Own.present(/*OverPast=*/false).empty())
+    return Doubt{"no write of new tokens leads to it"};
+  return std::nullopt;
+}
+
+std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
+  WrappedCache Cache{S.Root, {}, {}, {}};
+  llvm::SetVector<const Node *> Fields;
+  for (Role R : CachedRoles) {
+    const CachedOperand &Own = operand(R);
+    for (const Use *U : Own.Uses)
+      if (Own.Flow.holdsPast(U->value()))
+        Cache.Products.emplace(U->Product->Syntax, U->Side);
+    for (const Node *Written : llvm::make_first_range(Chosen[R]))
+      Cache.Wrapped.insert(Written);
+    for (const Value *Call : Own.present(/*OverPast=*/false))
+      Cache.Wrapped.insert(Call->Syntax);
+    for (const Value *V : Own.Flow.All)
+      if (isMember(*V) && Own.Flow.Stored.contains(V))
+        Fields.insert(V->Syntax);
+      else if (Own.Flow.holdsPast(*V))
+        Fields.set_union(Left.fieldsWith(*V));
+  }
+  Cache.Fields.assign(Fields.begin(), Fields.end());
+  return S.Outside.find(Cache);
+}
+
+/// Whether --kv-at=cache may have left these at the product: by a scale or by
+/// zeros, which stopped version 0.1, or by another writer, which --pack allows.
+bool CacheGroup::wasUnplaceable() const {
+  return llvm::any_of(CachedRoles, [&](Role R) {
+    return llvm::any_of(operand(R).Flow.All, [&](const Value *V) {
+      return operand(R).Flow.holdsPast(*V) &&
+             ((movedInput(*V) && !isMove(V->Kind)) ||
+              (V->Kind == Op::Concat && isBlank(*tokenSources(*V).back())));
+    });
+  });
+}
+
+/// Empty for a site that only has the new tokens, and keeps its wrap at the
+/// product.
+Wraps CacheGroup::wrapsOf(const SiteRuns &Site, Role R) const {
+  const CachedOperand &Own = operand(R);
+  Wraps Found;
+  auto Add = [&](const Wrap &W) {
+    if (llvm::none_of(Found, [&](const Wrap &Other) {
+          return Other.position() == W.position();
+        }))
+      Found.push_back(W);
+  };
+  for (const Value *V : Own.behind(Left, Site.operands(R)))
+    if (isOperandQuantizer(*V))
+      Add(describePresent(*V));
+    else if (const auto *At = Chosen[R].find(expressionOf(*V));
+             At != Chosen[R].end())
+      Add(At->second);
+  return Found;
+}
+
+void CacheGroup::adopt() {
+  llvm::StringRef Argument = S.Options.Pack ? PackedArgument : CacheArgument;
+  for (const SiteRuns *Site : Sites) {
+    std::array<Wraps, 3> AtCache = {
+        {{}, wrapsOf(*Site, Key), wrapsOf(*Site, Val)}};
+    for (Proposal *P : Site->Runs) {
+      Wraps Operands = {P->Operands[Query]};
+      for (Role R : CachedRoles) {
+        if (AtCache[R].empty())
+          Operands.push_back(P->Operands[R]);
+        for (Wrap W : AtCache[R]) {
+          W.When = P->Operands[R].When;
+          W.Role = roleName(R);
+          W.Needs = {.Name = memberName(R), .Argument = Argument.str()};
+          Operands.push_back(std::move(W));
+        }
+      }
+      P->Operands = std::move(Operands);
+    }
+    for (Role R : CachedRoles)
+      if (S.Options.Pack)
+        addBuffers(S, operand(R).behind(Left, Site->operands(R)),
+                   *Site->Runs.front());
+  }
+  for (Role R : CachedRoles)
+    for (const Value *Call : operand(R).present(/*OverPast=*/false)) {
+      S.CacheLayouts[Call] = operand(R).Ways.Stops.at(Call).Possible;
+      if (std::optional<Member> Added = addedMember(*Call);
+          Added && S.Options.Pack && Added->Argument == CacheArgument)
+        firstCached().Packed.Upgrades.emplace_back(
+            S.All.classOf(*Call->In->Code), Added->Name);
+    }
+}
+
+void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
+  const Value *AtCache = findAdded(/*AtCache=*/true),
+              *AtProduct = findAdded(/*AtCache=*/false);
+  bool WasPacked =
+      AtCache && known(addedMember(*AtCache)).Argument == PackedArgument;
+  if (AtCache && (!S.Options.KvAtCache || (WasPacked && !S.Options.Pack)))
+    return report({finding::KvAtChanged, AtCache->place(),
+                   fmt::format("this code was rewritten with {}",
+                               WasPacked ? "--pack" : "--kv-at=cache")});
+
+  const Value *ByHand = nullptr;
+  for (Role R : CachedRoles)
+    for (bool OverPast : {false, true})
+      for (const Value *Call : operand(R).present(OverPast))
+        if (!addedMember(*Call))
+          ByHand = Call;
+  if (ByHand) {
+    if (S.Options.Pack && !ByHand->In->Code->File->text().contains("kPacked"))
+      report(describeUnpacked(ByHand->place(),
+                              "its quantizers were written by hand"));
+    return;
+  }
+
+  std::optional<Finding> Fallback;
+  for (Role R : CachedRoles)
+    if (std::optional<Doubt> Problem =
+            Fallback ? std::nullopt : choose(R, Taken, AtProducts))
+      Fallback = describeFallback(firstCached(), R, *Problem);
+  if (!S.Options.KvAtCache) {
+    if (!Fallback && isNew(firstCached())) {
+      const Wrap &Entry = Chosen[Key].front().second;
+      report({finding::KvCache,
+              firstCached().Report.Score,
+              "k comes from a cache, so its whole history is rounded again at "
+              "every step",
+              {{Entry.In->place(*Entry.Call), "new tokens enter it here"}}});
+    }
+    return;
+  }
+
+  std::optional<OtherWriter> Writer =
+      Fallback ? std::nullopt : findOtherWriter();
+  if (Writer && (Writer->PassesTwice || !S.Options.Pack)) {
+    Fallback = describeFallback(
+        firstCached(), Key,
+        {Writer->PassesTwice
+             ? "the caller passes the past where new tokens were expected"
+             : "other code stores tokens in the cache too"});
+    Fallback->Notes = {{Writer->Where, "that is here"}};
+  }
+  bool IsOverPast = llvm::any_of(CachedRoles, [&](Role R) {
+    return !operand(R).present(/*OverPast=*/true).empty();
+  });
+  if (AtProduct && !Fallback && !AtCache && !Writer && !wasUnplaceable())
+    return report({finding::KvAtChanged, AtProduct->place(),
+                   "this code was rewritten with --kv-at=product"});
+  if (AtCache && !AtProduct && (Fallback || IsOverPast)) {
+    Finding Stale = describeMismatch(
+        AtCache->place(),
+        IsOverPast ? "the whole past passes this quantizer at every step"
+                   : "this no longer fits the cache: " +
+                         llvm::StringRef(known(Fallback).Message)
+                             .split("; ")
+                             .second.str());
+    if (Fallback)
+      Stale.Notes = Fallback->Notes;
+    return report(std::move(Stale));
+  }
+  if (Fallback && (isNew(firstCached()) || S.Options.Pack))
+    return report(*Fallback);
+  if (IsOverPast && S.Options.Pack)
+    return report(describeFallback(
+        firstCached(), Key,
+        {"an earlier run left it there; --revert lets this one move it"}));
+  if (Fallback || IsOverPast)
+    return;
+  if (Writer)
+    report({finding::OtherWriter,
+            Writer->Where,
+            "this stores tokens in a packed cache without passing its "
+            "quantizers: they are encoded, but calibration does not see them",
+            {{firstCached().Report.Score, "the cache is read here"}}});
+  adopt();
+}
+
+std::vector<SiteRuns> collectSites(Subject &S, const Storage &Left) {
+  std::vector<SiteRuns> Sites;
+  std::map<std::tuple<Wrap::Position, const Node *, const Node *>, size_t>
+      Known;
+  for (Proposal &P : S.Sites) {
+    // A site that was accepted as the user wrapped it has no known axes.
+    if (!P.Attention || P.Operands.empty() ||
+        P.Attention->Operands[Key].Layout.empty())
+      continue;
+    const Flow &Way = P.Attention->Way;
+    auto [At, IsNew] = Known.try_emplace(
+        {P.Operands[Query].position(), Way.Score->Syntax, Way.Context->Syntax},
+        Sites.size());
+    (IsNew ? Sites.emplace_back() : Sites[At->second]).Runs.push_back(&P);
+  }
+  for (SiteRuns &Site : Sites)
+    for (Role R : CachedRoles)
+      Site.Flows[R].emplace(Left, Site.operands(R));
+  return Sites;
+}
+
+std::vector<std::vector<const SiteRuns *>>
+groupSites(ArrayRef<SiteRuns> Sites) {
+  llvm::IntEqClasses Joined(Sites.size());
+  llvm::DenseMap<const Value *, unsigned> FirstSite;
+  for (auto [Index, Site] : llvm::enumerate(Sites))
+    for (Role R : CachedRoles)
+      for (const Value *V : Site.flow(R).All)
+        Joined.join(FirstSite.try_emplace(V, Index).first->second, Index);
+  Joined.compress();
+  std::vector<std::vector<const SiteRuns *>> Groups(Joined.getNumClasses());
+  for (auto [Index, Site] : llvm::enumerate(Sites))
+    Groups[Joined[Index]].push_back(&Site);
+  return Groups;
 }
 
 } // namespace
 
 void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
-  CachePlacer Places(S, AtProducts);
-  for (Proposal &P : S.Sites)
-    if (P.Attention && !P.Operands.empty())
-      placeSite(S, Places, P);
+  Storage Left(S.G);
+  std::vector<SiteRuns> Sites = collectSites(S, Left);
+  llvm::DenseSet<const Proposal *> Cached;
+  std::optional<Consumers> Taken;
+  for (const std::vector<const SiteRuns *> &Group : groupSites(Sites)) {
+    if (S.Root && llvm::any_of(Group, std::mem_fn(&SiteRuns::hasCache))) {
+      CacheGroup(S, Left, Group)
+          .place(Taken ? *Taken : Taken.emplace(S.G), AtProducts);
+      for (const SiteRuns *Site : Group)
+        Cached.insert(Site->Runs.begin(), Site->Runs.end());
+      continue;
+    }
+    for (const SiteRuns *Site : Group)
+      for (Role R : CachedRoles)
+        if (Proposal &P = *Site->Runs.front(); S.Options.KvAtCache && isNew(P))
+          if (std::optional<Doubt> Unseen = findUnseenCache(Left, *Site, R)) {
+            P.Findings.push_back(describeFallback(P, R, *Unseen));
+            break;
+          }
+  }
+  joinOverloads(S, Cached);
 }
 
 } // namespace attnquant

@@ -22,8 +22,9 @@ struct PlanOptions {
   std::function<bool(const std::string &Class)> IsAssumedAttention;
   /// From --ops: names of annotators.
   std::vector<std::string> Ops = {"attention"};
-  /// From --kv-at.
+  /// From --kv-at, or from --pack.
   bool KvAtCache = false;
+  bool Pack = false;
 };
 
 } // namespace attnquant

@@ -67,7 +67,7 @@ struct Site {
   std::vector<Note> Trace;
 };
 
-/// Replaces Length bytes at Offset. Only --revert removes any.
+/// Replaces Length bytes at Offset. Only what attnquant wrote is ever removed.
 struct Edit {
   unsigned Offset = 0;
   unsigned Length = 0;

@@ -35,6 +35,7 @@ public:
     PlanOptions Rules = Run.Scope.planOptions();
     Rules.Ops = Run.Asked.Ops;
     Rules.KvAtCache = Run.Asked.KvAtCache;
+    Rules.Pack = Run.Asked.Pack;
     Rules.WhyLocked = [this](const std::string &Path) {
       return whyLocked(Path);
     };

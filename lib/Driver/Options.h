@@ -33,6 +33,7 @@ struct Options {
   std::vector<std::string> AssumedAttention;
   std::vector<std::string> Ops = {"attention"};
   bool KvAtCache = false;
+  bool Pack = false;
 
   /// Zero for one a core.
   unsigned Jobs = 0;

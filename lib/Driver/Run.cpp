@@ -44,6 +44,9 @@ Error checkCombination(const Options &Asked) {
                    "write to stdout");
   if (!Mirrors && (!Asked.Stamp.empty() || !Asked.CMakeTargets.empty()))
     return failure("--stamp needs --output-dir");
+  if (Asked.Pack && !Asked.KvAtCache)
+    return failure("--pack places k and v at the cache, so it cannot go with "
+                   "--kv-at=product");
   auto Known = make_first_range(allAnnotators());
   for (const std::string &Name : Asked.Ops)
     if (!is_contained(Known, Name))
@@ -147,10 +150,10 @@ ExitStatus conclude(const Session &Run, const Analysis &Found) {
       Messages.pending(Path, File);
 
   // What a revert leaves behind still needs the runtime, so it is never done.
-  bool Refused =
-      (Asked.Strict || Asked.Revert) && any_of(Result.Findings, [](const Finding &Each) {
-        return Each.Kind.Level == Severity::Warning;
-      });
+  bool Refused = (Asked.Strict || Asked.Revert) &&
+                 any_of(Result.Findings, [](const Finding &Each) {
+                   return Each.Kind.Level == Severity::Warning;
+                 });
   Error Problem = deliver(Run, Found);
   bool Delivered = !Problem;
   printErrors(std::move(Problem));

@@ -31,6 +31,11 @@ void Edits::insert(const SourceFile &File, unsigned Offset, std::string Text) {
     Files[File.path()].insert({Offset, {Between, 0}, 0, std::move(Text)});
 }
 
+void Edits::insertLast(const SourceFile &File, unsigned Offset,
+                       std::string Text) {
+  Files[File.path()].insert({Offset, {Between, 1}, 0, std::move(Text)});
+}
+
 void Edits::surround(const SourceFile &File, Range Bytes, bool IsInner,
                      std::string Open, std::string Close) {
   int64_t Size = 2 * int64_t{Bytes.End - Bytes.Begin} - IsInner;

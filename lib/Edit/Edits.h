@@ -21,6 +21,8 @@ public:
   void insertItems(const SourceFile &File, unsigned Before,
                    llvm::ArrayRef<Item> Items);
   void insert(const SourceFile &File, unsigned Offset, std::string Text);
+  /// After anything else that goes there.
+  void insertLast(const SourceFile &File, unsigned Offset, std::string Text);
   /// Of two pairs around the same bytes, one must be the inner.
   void surround(const SourceFile &File, Range Bytes, bool IsInner,
                 std::string Open, std::string Close);

@@ -128,6 +128,19 @@ bool needsParentheses(const SourceFile &File, const Token &First,
 
 } // namespace
 
+bool removeCall(const SourceFile &File, const Token &First,
+                const Token &Opening, Edits &Out) {
+  Arguments Inside = readArguments(File, Opening);
+  if (!Inside.Closing)
+    return false;
+  unsigned Kept = needsParentheses(File, First, Inside);
+  Out.remove(File, {First.Bytes.Begin, Opening.Bytes.End - Kept});
+  if (Inside.End != Inside.Closing || !Kept)
+    Out.remove(File,
+               {Inside.End->Bytes.Begin, Inside.Closing->Bytes.End - Kept});
+  return true;
+}
+
 Mention removeMention(const SourceFile &File, const Token &Name, Edits &Out) {
   const Token *First = &Name;
   if (const Token &Arrow = File.before(Name);
@@ -164,11 +177,7 @@ Mention removeMention(const SourceFile &File, const Token &Name, Edits &Out) {
     removeStatement(File, Target, Next.Bytes.End, Out);
     return Mention::Call;
   }
-  unsigned Kept = needsParentheses(File, *First, Inside);
-  Out.remove(File, {First->Bytes.Begin, Opening->Bytes.End - Kept});
-  if (Inside.End != Inside.Closing || !Kept)
-    Out.remove(File,
-               {Inside.End->Bytes.Begin, Inside.Closing->Bytes.End - Kept});
+  removeCall(File, *First, *Opening, Out);
   return Mention::Call;
 }
 

@@ -10,6 +10,11 @@ namespace attnquant {
 
 void removeMembers(const SourceFile &File, const Additions &Added, Edits &Out);
 
+/// Leaves the first argument of the call that starts at First. False if its
+/// parentheses do not close.
+bool removeCall(const SourceFile &File, const Token &First,
+                const Token &Opening, Edits &Out);
+
 enum class Mention { Call, Attach, Other };
 
 /// Removes the use of a member that Name is, unless it is of another kind than

@@ -11,6 +11,7 @@ namespace attnquant {
 
 constexpr llvm::StringLiteral IncludeLine =
     "#include <attnquant/tensor_quantizer.h>";
+constexpr llvm::StringLiteral PackableHeader = "<attnquant/packable.h>";
 constexpr llvm::StringLiteral Marker = "Added by attnquant.";
 /// Follows Marker where the user had the include, which --revert then keeps.
 constexpr llvm::StringLiteral KeepInclude = "The include was already here.";

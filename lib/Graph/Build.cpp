@@ -4,6 +4,26 @@
 
 namespace attnquant {
 
+void Interpreter::noteLeftBehind(const Frame &Call, size_t Mark) {
+  G.Left.push_back({&Call, Call.Result});
+  for (auto [S, V] : State.changesSince(Mark)) {
+    const auto *Whole = static_cast<const Value *>(S.first);
+    if (const Node *Field = MemberSyntax.lookup(S))
+      G.Left.push_back({&Call, contents(V), Field, Whole});
+    else if (S.first == &Call &&
+             llvm::is_contained(Call.Code->Outputs, S.second))
+      G.Left.push_back(
+          {&Call, contents(V), nullptr, RootParameters.lookup(S.second)});
+    else if (S != Store::contentsOf(Whole) || Whole->Kind != Op::Input)
+      continue;
+    else if (Whole->Syntax->Kind == Node::Field ||
+             Whole->Syntax->Kind == Node::Global)
+      G.Left.push_back({&Call, V, Whole->Syntax, Whole->Object});
+    else
+      G.Left.push_back({&Call, V, nullptr, Whole});
+  }
+}
+
 void Interpreter::runRoot(const Function &F, const Value *Object) {
   Frame Root;
   Root.Code = &F;
@@ -17,8 +37,10 @@ void Interpreter::runRoot(const Function &F, const Value *Object) {
       Choice = make(Op::Scalar, F.Body);
     takeArm(Before, Choice, llvm::find(Meanings, &F) - Meanings.begin());
   }
-  size_t FirstClosure = Closures.size();
+  size_t FirstClosure = Closures.size(), Call = G.Frames.size(),
+         Mark = State.mark();
   enter(Root, {}, {});
+  noteLeftBehind(G.Frames[Call], Mark);
   // A lambda that is stored or returned runs later, on unknown arguments.
   for (size_t I = FirstClosure; I < Closures.size(); ++I) {
     const Value &Closure = *Closures[I];
@@ -66,11 +88,15 @@ void Interpreter::runClass(llvm::ArrayRef<const Function *> Constructors,
     RunOptionally(*Root);
 }
 
-Graph buildClassGraph(const Program &Code,
-                      llvm::ArrayRef<const Function *> Constructors,
-                      llvm::ArrayRef<const Function *> Methods) {
+Graph buildClassGraph(const Index &All, const Class &C) {
+  std::vector<const Function *> Constructors, Methods;
+  for (const Class *Base : All.bases(C))
+    llvm::copy_if(All.methods(*Base), std::back_inserter(Constructors),
+                  std::mem_fn(&Function::IsConstructor));
+  for (const Function *F : All.methods(C))
+    (F->IsConstructor ? Constructors : Methods).push_back(F);
   Graph Result;
-  Interpreter(Code, Result).runClass(Constructors, Methods);
+  Interpreter(All.Code, Result).runClass(Constructors, Methods);
   return Result;
 }
 

@@ -4,14 +4,13 @@
 #define ATTNQUANT_GRAPH_BUILD_H
 
 #include "Graph/Graph.h"
+#include "Syntax/Index.h"
 
 namespace attnquant {
 
 /// Runs the constructors on one object, then the methods in any order, so that
 /// a member carries values from each method to the others.
-Graph buildClassGraph(const Program &Code,
-                      llvm::ArrayRef<const Function *> Constructors,
-                      llvm::ArrayRef<const Function *> Methods);
+Graph buildClassGraph(const Index &All, const Class &C);
 
 Graph buildFunctionGraph(const Program &Code, const Function &Root);
 

@@ -61,6 +61,8 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
         Literal->IsLiteral = true;
         V = Literal;
       }
+      if (!In.Caller)
+        RootParameters[Number] = V;
       Passed.push_back(V);
       State.set(variable(Number), V);
     }

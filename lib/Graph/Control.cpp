@@ -92,8 +92,12 @@ const Value *Interpreter::run(const Node &N) {
   case Node::Append:
     append(N);
     break;
-  case Node::Tuple:
-    return makeTuple(N, runAll(N.Children));
+  case Node::Tuple: {
+    Values Elements = runAll(N.Children);
+    for (auto [Element, Written] : llvm::zip(Elements, N.Children))
+      Element = readStored(Written, Element);
+    return makeTuple(N, Elements);
+  }
   case Node::Record:
     return makeRecord(N);
   case Node::Integer:
@@ -122,7 +126,40 @@ const Value *Interpreter::run(const Node &N) {
   return make(Op::Undefined, N);
 }
 
+/// The tensor variables from outside N that it may assign.
+static void
+findAssigned(const Node &N, bool IsTarget,
+             llvm::SmallMapVector<unsigned, const Node *, 4> &Found) {
+  if (N.Kind == Node::Declare || N.Kind == Node::Alias)
+    Found[N.Number] = nullptr;
+  if (N.Kind == Node::Variable && N.Type == Node::Tensor &&
+      (IsTarget || N.Mutable))
+    Found.try_emplace(N.Number, &N);
+  for (const Node &Child : N.Children)
+    findAssigned(Child,
+                 N.Kind == Node::Assign ? &Child == &N.Children.front()
+                                        : IsTarget && N.Kind == Node::Tuple,
+                 Found);
+}
+
+/// In `if (past) k = cat({past, k});`, k has no expression on the other path.
+/// This gives it a value that a statement before the `if` can wrap.
+void Interpreter::readAssigned(const Node &If) {
+  llvm::SmallMapVector<unsigned, const Node *, 4> Assigned;
+  findAssigned(If, false, Assigned);
+  for (auto [Number, Name] : Assigned)
+    if (const Value *V = State.get(variable(Number));
+        Name && V && isTensor(V->Kind) && V->isActivation()) {
+      Value *Read = make(Op::Read, *Name, contents(V));
+      Read->Written.push_back(&If);
+      Viewed[Read] = V;
+      State.set(variable(Number), Read);
+    }
+}
+
 const Value *Interpreter::runIf(const Node &N) {
+  if (!N.mayBeTensor() && N.Offset != 0)
+    readAssigned(N);
   // `if (flash)` and a later `if (!flash)` are arms of one branch.
   const Value *Condition = run(N.Children[0]);
   unsigned IsNegated = 0;

@@ -55,6 +55,8 @@ struct Frame {
   /// that another method left in its members.
   uint64_t Given = 0;
 
+  /// The call of the class or function that this frame is part of.
+  const Frame *root() const { return Caller ? Caller->root() : this; }
   const Routine &routine() const {
     return Closure ? static_cast<const Routine &>(*Closure) : *Code;
   }
@@ -72,10 +74,13 @@ struct Value {
   /// A product's are its left and right operands, then any others.
   llvm::SmallVector<const Value *, 4> Inputs;
   /// For a product or attention, the operands' expressions, where they are
-  /// written in the call. For an Argument, the caller's.
+  /// written in the call. For an Argument, the caller's. For a Read of a
+  /// variable as an `if` finds it, that statement.
   llvm::SmallVector<const Node *, 3> Written;
   /// The view of the first input that a Write fills, if not all of it.
   const Value *View = nullptr;
+  /// What an Input is a member of.
+  const Value *Object = nullptr;
   /// The layer that a call through a container of layers runs.
   const Value *Layer = nullptr;
   /// An Integer's value, or what a Rank adds.
@@ -109,6 +114,17 @@ struct Value {
   Place place() const { return In->place(*Syntax); }
 };
 
+/// What a call of the class or function leaves behind.
+struct Kept {
+  const Frame *Call;
+  const Value *Contents;
+  /// The member that holds it, or null.
+  const Node *Field = nullptr;
+  /// Field's object. Or else the parameter that was assigned or written; null
+  /// for the result.
+  const Value *In = nullptr;
+};
+
 struct Graph {
   std::deque<Value> Values;
   std::deque<Frame> Frames;
@@ -117,6 +133,7 @@ struct Graph {
   llvm::DenseMap<const Node *, std::set<unsigned>> Runs;
   /// What a wrap around an argument would change, beyond Node::Hazard.
   llvm::DenseMap<const Node *, const char *> Hazards;
+  std::vector<Kept> Left;
   /// Calls that were not followed: recursive, or past a limit.
   std::vector<const Value *> Unfollowed;
 };

@@ -46,9 +46,13 @@ private:
     Join *Return = nullptr, *Break = nullptr, *Continue = nullptr;
   };
 
+  // Build.cpp
+  void noteLeftBehind(const Frame &Call, size_t Mark);
+
   // Control.cpp
   const Value *run(const Node &N);
   Values runAll(llvm::ArrayRef<Node> Nodes);
+  void readAssigned(const Node &If);
   const Value *runIf(const Node &N);
   const Value *runArms(const Node &N, const Value *Condition, unsigned Count,
                        llvm::function_ref<const Value *(unsigned)> RunArm);
@@ -70,6 +74,8 @@ private:
   void mutate(const Value *Tensor, const Value *Contents, const Node &N);
   /// V, as the value of N, so that this one use of it can be wrapped.
   const Value *read(const Node &N, const Value *V);
+  /// The same, for a variable that goes into a list or a struct.
+  const Value *readStored(const Node &N, const Value *V);
   Slot variable(unsigned Number) const;
   Slot member(const Value *Object, const Node &N);
   const Value *readMember(const Value *Object, const Node &N);
@@ -135,6 +141,9 @@ private:
   /// Views, and the tensors whose storage they share.
   llvm::DenseMap<const Value *, const Value *> Viewed;
   llvm::StringMap<unsigned> MemberNumbers;
+  llvm::DenseMap<Slot, const Node *> MemberSyntax;
+  /// The parameters of the current call from the root, by variable.
+  llvm::SmallDenseMap<unsigned, const Value *> RootParameters;
   llvm::DenseMap<std::tuple<unsigned, const Node *, const Routine *>, unsigned>
       Paths;
   llvm::DenseMap<std::pair<const Routine *, unsigned>, unsigned> OriginBits;

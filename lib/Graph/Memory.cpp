@@ -76,6 +76,10 @@ const Value *Interpreter::read(const Node &N, const Value *V) {
   return Read;
 }
 
+const Value *Interpreter::readStored(const Node &N, const Value *V) {
+  return N.Kind == Node::Variable && V->isActivation() ? read(N, V) : V;
+}
+
 Slot Interpreter::variable(unsigned Number) const {
   Slot Own{Here.Locals, Number};
   auto Alias = Aliases.find(Own);
@@ -87,6 +91,7 @@ Slot Interpreter::member(const Value *Object, const Node &N) {
     Object = Object->input(0);
   Slot S{Object,
          MemberNumbers.try_emplace(N.Name, MemberNumbers.size()).first->second};
+  MemberSyntax.try_emplace(S, &N);
   if (State.get(S))
     return S;
 
@@ -99,6 +104,7 @@ Slot Interpreter::member(const Value *Object, const Node &N) {
   if (Initial->Kind == Op::Undefined) {
     Value *Unknown = make(N.Type == Node::Scalar ? Op::Scalar : Op::Input, N);
     Unknown->Origins = Object && N.Type != Node::Scalar ? Object->Origins : 0;
+    Unknown->Object = Object;
     Initial = Unknown;
   }
   State.setInitial(S, Initial);
@@ -196,14 +202,14 @@ void Interpreter::append(const Node &N) {
   bool IsOrdered = Parts[0]->Kind == Op::Tuple && Parts[0]->IsOrdered &&
                    Parts[0]->Inputs.size() < MaxOrdered;
   Values Elements = IsOrdered ? Values(Parts[0]->Inputs) : flatten(Parts[0]);
-  Elements.push_back(Parts[1]);
+  Elements.push_back(readStored(N.Children[1], Parts[1]));
   assign(N.Children[0], makeTuple(N, Elements, IsOrdered));
 }
 
 const Value *Interpreter::makeRecord(const Node &N) {
   Values Members;
   for (const Node &Member : N.Children)
-    Members.push_back(run(Member.Children[0]));
+    Members.push_back(readStored(Member.Children[0], run(Member.Children[0])));
   const Value *Object = make(Op::Object, N, Members);
   for (auto [Member, V] : llvm::zip(N.Children, Members))
     State.setInitial(member(Object, Member), V);

@@ -1,102 +1,235 @@
 #include "Match/Cache.h"
 
-#include "Match/Upstream.h"
+#include "Match/Trace.h"
 
-#include "llvm/ADT/DenseSet.h"
-#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+
+using llvm::ArrayRef;
 
 namespace attnquant {
-namespace {
 
-class Walker {
-public:
-  explicit Walker(const Use &Operand);
-  CacheWalk finish();
-
-private:
-  bool holdsCache(const Value &V) const;
-  bool isPast(const Value &Gather, size_t Index) const;
-
-  AxesByValue Upstream;
-  llvm::DenseSet<const Value *> Cached, Given;
-};
-
-/// Whether one part of a cat, a write or a choice is what the cache held.
-bool Walker::isPast(const Value &Gather, size_t Index) const {
-  llvm::SmallVector<const Value *> Parts = tensorSources(Gather);
-  const Value &Part = *Parts[Index];
-  if (Gather.Kind == Op::Write)
-    return Index == 0;
-  if (Gather.Kind == Op::Phi)
-    return isStorage(Part);
-  // A caller hands in the past, and new tokens come last.
-  return Gather.Kind == Op::Concat && Index + 1 < Parts.size() &&
-         (isStorage(Part) || Given.contains(&Part)) &&
-         !alongTokens(Gather, Upstream.at(&Gather)).empty();
+ValueSet upstream(ArrayRef<const Value *> From, const Storage *Left) {
+  ValueSet All;
+  for (ValueList Pending(From); !Pending.empty() && All.size() < MaxTraced;)
+    if (const Value *V = Pending.pop_back_val(); All.insert(V).second)
+      Pending.append(Left && V->Kind == Op::Object ? Left->membersOf(*V)
+                     : Left && (V->Kind == Op::Tuple || V->Kind == Op::Phi)
+                         ? V->Inputs
+                         : tokenSources(*V));
+  return All;
 }
 
-bool Walker::holdsCache(const Value &V) const {
-  for (auto [Index, Source] : llvm::enumerate(tensorSources(V)))
-    if (Cached.contains(Source) ||
-        (isGather(V.Kind) && V.isActivation() && isPast(V, Index)))
-      return true;
-  return false;
+/// Where Part's tokens are made or come in.
+static ValueList leavesOf(const Value &Part) {
+  ValueList Leaves;
+  for (const Value *V : upstream(&Part))
+    if (tokenSources(*V).empty() && !isBlank(*V))
+      Leaves.push_back(V);
+  return Leaves;
 }
 
-Walker::Walker(const Use &Operand)
-    : Upstream(traceAxes(Operand, /*PassesScales=*/false)) {
-  for (const Value *V : llvm::make_first_range(llvm::reverse(Upstream))) {
-    bool Moves = isMove(V->Kind) || isGather(V->Kind);
-    if (V->Kind == Op::Input ||
-        ((isMove(V->Kind) || V->Kind == Op::Phi) &&
-         llvm::all_of(tensorSources(*V),
-                      [&](const Value *S) { return Given.contains(S); })))
-      Given.insert(V);
-    if (Moves && holdsCache(*V))
-      Cached.insert(V);
-  }
+static bool isGiven(const Value &Part) {
+  ValueList Leaves = leavesOf(Part);
+  return !Leaves.empty() && llvm::all_of(Leaves, [](const Value *V) {
+    return V->Kind == Op::Input && V->isActivation();
+  });
 }
 
-CacheWalk Walker::finish() {
-  CacheWalk Result;
-  if (Upstream.size() >= MaxTraced)
-    return Result;
-  llvm::DenseSet<const Value *> Reached;
-  llvm::MapVector<const Value *, CacheEntry> Entries;
-  if (Cached.contains(Upstream.begin()->first))
-    Reached.insert(Upstream.begin()->first);
-  for (const Value *V : llvm::make_first_range(Upstream)) {
-    if (!Result.Stop && takesValues(V->Kind) && !isMove(V->Kind) &&
-        !isGather(V->Kind))
-      Result.Stop = V;
-    if (!Reached.contains(V))
+CacheFlow::CacheFlow(const Storage &Left, ArrayRef<const Value *> Operands)
+    : Left(Left) {
+  collect(Operands);
+  spreadPast();
+  for (const Value *V : All)
+    if (V->Kind == Op::Concat && !holdsPast(*V))
+      findGivenPast(*V);
+  findGivenAlternatives();
+  spreadPast();
+}
+
+void CacheFlow::collect(ArrayRef<const Value *> Operands) {
+  for (ValueList Pending(Operands); !Pending.empty();) {
+    IsCut = All.size() >= MaxTraced;
+    if (IsCut)
+      return;
+    const Value *V = Pending.pop_back_val();
+    if (!All.insert(V).second)
       continue;
-    for (auto [Index, Source] : llvm::enumerate(tensorSources(*V))) {
-      if (Cached.contains(Source)) {
-        Reached.insert(Source);
-      } else if (isGather(V->Kind) && !isPast(*V, Index)) {
-        Entries.insert({Source, {Source, Upstream.at(Source)}})
-            .first->second.Joins.push_back(V);
-      }
-    }
+    ValueList Earlier = Left.keptIn(*V);
+    if (!Earlier.empty())
+      Stored.insert(V);
+    Pending.append(Earlier);
+    Pending.append(tokenSources(*V));
   }
-
-  llvm::DenseSet<const Value *> Covered;
-  for (const Value *Tokens : llvm::make_first_range(Entries))
-    for (const Value *At = Tokens; isMove(At->Kind);)
-      if (auto Source = Entries.find(At = At->input(0));
-          Source != Entries.end()) {
-        Source->second.Covered.push_back(Tokens);
-        Covered.insert(Tokens);
-      }
-  for (auto &[Tokens, Entry] : Entries)
-    if (!Covered.contains(Tokens))
-      Result.Entries.push_back(std::move(Entry));
-  return Result;
+  // What is written into is a buffer, wherever it comes from.
+  for (const Value *Write : All) {
+    if (Write->Kind != Op::Write || !joinsTokens(*Write))
+      continue;
+    llvm::SmallSetVector<const Value *, 8> Bases;
+    Bases.insert(Write->input(0));
+    for (size_t I = 0; I < Bases.size(); ++I)
+      if (const Value *V = Bases[I];
+          V->Kind == Op::Phi || V->Kind == Op::Tuple || isMove(V->Kind))
+        Bases.set_union(tokenSources(*V));
+      else if (V->Kind == Op::Input || has(V->Kind, trait::Unseen))
+        Stored.insert(V);
+  }
 }
 
-} // namespace
+void CacheFlow::storeLeaves(const Value &Part) {
+  for (const Value *Leaf : leavesOf(Part))
+    Stored.insert(Leaf);
+}
 
-CacheWalk walkToCache(const Use &Operand) { return Walker(Operand).finish(); }
+bool CacheFlow::isHandedBack(const Value &Tokens) {
+  const Frame *Call = Tokens.In->root();
+  ValueSet Returned = upstream(Left.handedBack(*Call), &Left);
+  bool Is = llvm::any_of(leavesOf(Tokens), [&](const Value *Leaf) {
+    return Returned.contains(Leaf);
+  });
+  if (Is)
+    HandingBack.insert(Call);
+  return Is;
+}
+
+/// Of parts that are all given by the caller; past the end if nothing shows it.
+size_t CacheFlow::findNewPart(const Value &Cat, const ValueList &Parts) const {
+  auto Leaf = [&](size_t Index) { return leavesOf(*Parts[Index]).front(); };
+  // The first step has the new tokens alone.
+  auto StandsAlone = [&](size_t Index) {
+    return llvm::any_of(All, [&](const Value *Choice) {
+      return Choice->Kind == Op::Phi && upstream(Choice).contains(&Cat) &&
+             llvm::any_of(Choice->Inputs, [&](const Value *Option) {
+               return leavesOf(*Option) == ValueList{Leaf(Index)};
+             });
+    });
+  };
+  auto IsOnlyRead = [&](size_t Index) {
+    return !Left.isAssigned(*Leaf(Index));
+  };
+  auto IsLoose = [&](size_t Index) {
+    return !isMember(*Leaf(Index)) &&
+           llvm::none_of(upstream(Parts[Index]),
+                         [](const Value *V) { return isElement(*V); });
+  };
+  // Two habits that agree: new tokens are passed first, and joined last.
+  auto IsUsual = [&](size_t Index) {
+    return Index + 1 == Parts.size() && Leaf(Index)->Id < Leaf(0)->Id;
+  };
+  for (llvm::function_ref<bool(size_t)> Shows :
+       std::initializer_list<llvm::function_ref<bool(size_t)>>{
+           StandsAlone, IsOnlyRead, IsLoose, IsUsual})
+    if (auto Found = llvm::to_vector(
+            llvm::make_filter_range(llvm::seq(Parts.size()), Shows));
+        Found.size() == 1)
+      return Found.front();
+  return Parts.size();
+}
+
+void CacheFlow::findGivenPast(const Value &Cat) {
+  ValueList Parts, Given;
+  llvm::copy_if(tokenSources(Cat), std::back_inserter(Parts),
+                [](const Value *Part) { return !leavesOf(*Part).empty(); });
+  llvm::copy_if(Parts, std::back_inserter(Given),
+                [](const Value *Part) { return isGiven(*Part); });
+  if (Parts.size() < 2 || Given.empty())
+    return;
+  const Value *Axis = Cat.Inputs.back();
+  bool MayJoinChannels = Axis->Kind == Op::Integer && Axis->Number == -1;
+  const Value *New = nullptr;
+  if (Given.size() < Parts.size()) {
+    New = *llvm::find_if(Parts, [&](const Value *Part) {
+      return !llvm::is_contained(Given, Part);
+    });
+    // The halves of one parameter, of which one is rotated.
+    if (MayJoinChannels &&
+        (New->Origins & ~Given.front()->Origins) != New->Origins)
+      return;
+  } else if (leavesOf(*Parts.front()) == leavesOf(*Parts.back())) {
+    return;
+  } else if (size_t Index = findNewPart(Cat, Parts); Index < Parts.size()) {
+    New = Parts[Index];
+  }
+  if (!New || !isHandedBack(*New)) {
+    if (!MayJoinChannels)
+      Unreturned = &Cat;
+    return;
+  }
+  for (const Value *Part : Given)
+    if (Part != New)
+      storeLeaves(*Part);
+  spreadPast();
+}
+
+/// In `past ? *past : project(x)`, where the caller gets the choice back.
+void CacheFlow::findGivenAlternatives() {
+  ValueList Joined;
+  for (const Value *V : All)
+    if (joinsTokens(*V))
+      Joined.push_back(V);
+  ValueSet InJoins = upstream(Joined);
+  for (const Value *Choice : All) {
+    if (Choice->Kind != Op::Phi || !Choice->In || InJoins.contains(Choice))
+      continue;
+    auto Made = llvm::find_if(Choice->Inputs, [](const Value *Option) {
+      return !leavesOf(*Option).empty() && !isGiven(*Option);
+    });
+    for (const Value *Option : Choice->Inputs)
+      if (Made != Choice->Inputs.end() && isGiven(*Option) &&
+          (Option->Origins & (*Made)->Origins) == 0 &&
+          llvm::none_of(
+              leavesOf(*Option),
+              [&](const Value *Leaf) { return InJoins.contains(Leaf); }) &&
+          isHandedBack(**Made))
+        storeLeaves(*Option);
+  }
+}
+
+bool CacheFlow::addsPast(const Value &V) const {
+  // What the methods may have left in a member.
+  if (!V.In)
+    return V.isActivation();
+  if (V.Kind == Op::Write)
+    return V.isActivation() && joinsTokens(V);
+  // In a loop, a cat takes its own earlier result.
+  return V.Kind == Op::Concat &&
+         llvm::any_of(upstream(tokenSources(V)), [&](const Value *Earlier) {
+           return Earlier->Syntax == V.Syntax && Earlier->Kind == V.Kind &&
+                  Earlier->In->Path == V.In->Path;
+         });
+}
+
+void CacheFlow::spreadPast() {
+  for (const Value *V : All)
+    if (!holdsPast(*V) &&
+        (Stored.contains(V) ||
+         llvm::any_of(tokenSources(*V),
+                      [&](const Value *Source) {
+                        return holdsPast(*Source) ||
+                               (V->In && Source->In && Source->isActivation() &&
+                                Source->In->root() != V->In->root());
+                      }) ||
+         addsPast(*V)))
+      Past.insert(V);
+}
+
+const Value *findCacheBehind(const Storage &Left, const CacheFlow &Flow,
+                             const Value &Leaf) {
+  constexpr size_t MaxVisits = 256;
+  llvm::SmallSetVector<const Value *, 16> Reached;
+  Reached.insert(&Leaf);
+  for (size_t I = 0; I < Reached.size() && I < MaxVisits; ++I) {
+    const Value &V = *Reached[I];
+    if (Flow.holdsPast(V) ||
+        (joinsTokens(V) && CacheFlow(Left, &V).holdsPast(V)))
+      return &V;
+    // A projection makes other tokens, and positions may well count the past.
+    if (has(V.Kind, trait::Unmixed) || V.Kind == Op::Opaque ||
+        V.Kind == Op::Tuple)
+      for (const Value *Source : V.sources())
+        if (Source->isActivation() || Flow.holdsPast(*Source))
+          Reached.insert(Source);
+  }
+  return nullptr;
+}
 
 } // namespace attnquant

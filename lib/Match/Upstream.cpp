@@ -33,8 +33,7 @@ bool isStorage(const Value &V) {
   return !At->isActivation() && !At->IsWeight;
 }
 
-/// The quantizers of other annotators do not stand in for those of q, k and v.
-static bool isOperandQuantizer(const Value &V) {
+bool isOperandQuantizer(const Value &V) {
   if (V.Kind != Op::Quantize || !V.Syntax->Name.empty())
     return false;
   return !llvm::StringRef(V.Syntax->Children[0].Name)

@@ -14,6 +14,9 @@ const Value *movedInput(const Value &V);
 /// Whether V is a buffer, or a member as it was before any method wrote it.
 bool isStorage(const Value &V);
 
+/// The quantizers of other annotators do not stand in for those of q, k and v.
+bool isOperandQuantizer(const Value &V);
+
 /// The calls of quantizers that V's values have passed, if they all have. Where
 /// k and v lie in one tensor, those of that role.
 llvm::SmallVector<const Value *> findQuantizers(const Value &V, Role R);

@@ -113,7 +113,7 @@ const Row Rows[] = {
     {{Op::Factory},
      "empty zeros ones full rand randn arange eye empty_like zeros_like "
      "ones_like full_like rand_like randn_like new_empty new_zeros new_ones "
-     "new_full register_buffer"},
+     "new_full register_buffer zero fill"},
     {{Op::Test},
      "eq ne lt le gt ge isnan isinf isfinite isneginf any all logical_not "
      "logical_and logical_or argmax argmin argsort nonzero multinomial"},

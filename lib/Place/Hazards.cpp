@@ -47,7 +47,7 @@ std::optional<Finding> Hazards::check(const Wrap &W) const {
             W.Role)};
   const char *Why =
       W.Written->Hazard ? W.Written->Hazard : G.Hazards.lookup(W.Written);
-  if (!Why)
+  if (!Why || W.StatementAt)
     return std::nullopt;
   return Finding{finding::CannotWrap, W.In->place(*W.Call),
                  fmt::format("this is not quantized: a wrap around its {} {}",

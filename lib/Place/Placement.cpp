@@ -130,6 +130,36 @@ std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
   return Brackets;
 }
 
+static std::optional<Wrap> wrapText(const Frame &In, const Node &Written,
+                                    const Guard *When) {
+  std::optional<std::vector<unsigned>> Captures = missingCaptures(&In);
+  if (!In.Code->Class || !Captures || Written.Bytes.empty() || Written.InMacro)
+    return std::nullopt;
+  Wrap W{&In, &Written, &Written, Written.Bytes};
+  W.When = When;
+  W.Captures = *Captures;
+  return W;
+}
+
+std::optional<Wrap> wrapExpression(const Frame &In, const Node &Written,
+                                   const Guard *When) {
+  return Written.Mutable ? std::nullopt : wrapText(In, Written, When);
+}
+
+std::optional<Wrap> wrapBefore(const Frame &In, const Node &Statement,
+                               const Node &Variable, const Guard *When) {
+  llvm::ArrayRef<Token> Before = In.Code->File->tokens({0, Statement.Offset});
+  while (Before.back().Kind == Token::Comment)
+    Before = Before.drop_back();
+  // After `else`, it would take the other statement's place.
+  std::optional<Wrap> W = endsStatement(Before.back())
+                              ? wrapText(In, Variable, When)
+                              : std::nullopt;
+  if (W)
+    W->StatementAt = Statement.Offset;
+  return W;
+}
+
 /// Wraps `k` in `k.transpose(-2, -1)`, so that no layout need be given.
 static void moveInsideTranspose(Wrap &W, const Node *Written, const Value *V) {
   if (W.Axes.argument() != "...dt")

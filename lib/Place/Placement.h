@@ -15,6 +15,15 @@ const Frame *commonFrame(const Flow &Way);
 /// cannot be added to one of them.
 std::optional<std::vector<unsigned>> missingCaptures(const Frame *In);
 
+/// A wrap around an expression in a method or its lambdas. None if the frame
+/// has no members, or the expression is no exact piece of text.
+std::optional<Wrap> wrapExpression(const Frame &In, const Node &Written,
+                                   const Guard *When);
+
+/// The same, as the statement `variable = quantizer(variable);` before another.
+std::optional<Wrap> wrapBefore(const Frame &In, const Node &Statement,
+                               const Node &Variable, const Guard *When);
+
 /// The wrap that a call of a quantizer is.
 Wrap describePresent(const Value &Quantizer);
 

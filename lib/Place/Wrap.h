@@ -7,6 +7,10 @@
 
 namespace attnquant {
 
+/// The arguments that tell a k or v quantizer where it stands.
+constexpr llvm::StringLiteral CacheArgument = "attnquant::Placement::kCache";
+constexpr llvm::StringLiteral PackedArgument = "attnquant::Placement::kPacked";
+
 /// `attnquant::Type Name{*this, "Label", Argument};`
 struct Member {
   std::string Name;
@@ -56,6 +60,16 @@ struct Wrap {
 };
 
 using Wraps = std::vector<Wrap>;
+
+/// What --pack changes for a site, besides its wraps.
+struct Packing {
+  /// The expressions to put in attnquant::packable.
+  std::vector<std::pair<const SourceFile *, Range>> Buffers;
+  /// The members that an earlier run placed at the cache, as a class sees them.
+  std::vector<std::pair<const Class *, std::string>> Upgrades;
+
+  bool empty() const { return Buffers.empty() && Upgrades.empty(); }
+};
 
 } // namespace attnquant
 

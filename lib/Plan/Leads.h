@@ -11,6 +11,9 @@ class Leads {
 public:
   explicit Leads(const Index &All) : All(All) {}
 
+  void add(const std::set<Lead> &More) {
+    Found.insert(More.begin(), More.end());
+  }
   void addDefinition(const Declaration &Of) {
     if (All.Code.definitions(Of.Id).empty())
       Found.insert(

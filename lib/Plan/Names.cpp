@@ -64,6 +64,8 @@ private:
   /// By condition: the first set that is used under it.
   llvm::DenseMap<const Value *, unsigned> FirstGuarded;
   std::vector<std::pair<unsigned, Member>> Given;
+  /// By member. A site at the cache may share the set of one that has none.
+  std::map<std::string, std::string> Arguments;
 };
 
 Namer::Namer(const Index &All, const Class &Owner,
@@ -162,6 +164,8 @@ void Namer::name(FoundSite &S) {
     W->Name = P.Name;
     if (IsNew && Users[P.Name].size() == 1)
       Given.emplace_back(Set, W->Needs).second.Name = P.Name;
+    if (!W->Needs.Argument.empty())
+      Arguments[P.Name] = W->Needs.Argument;
     for (Operand &O : S.Report.Operands)
       if (O.Role == W->Role)
         O.Quantizer = P.Name;
@@ -171,6 +175,8 @@ void Namer::name(FoundSite &S) {
 std::vector<Member> Namer::members() {
   llvm::stable_sort(Given, llvm::less_first());
   auto Members = llvm::make_second_range(Given);
+  for (Member &M : Members)
+    M.Argument = Arguments[M.Name];
   return {Members.begin(), Members.end()};
 }
 

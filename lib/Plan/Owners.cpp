@@ -26,9 +26,12 @@ Owners::Owners(Scopes &Code) : Code(Code) {
 
 /// Whether nothing but attnquant's line can have brought in the runtime.
 bool Owners::isOnlyProvider(const SourceFile &File) const {
-  return File.text().count("attnquant/") == 1 &&
+  auto Includes = [](const SourceFile &In) {
+    return In.text().count("attnquant/") - In.text().count(PackableHeader);
+  };
+  return Includes(File) == 1 &&
          llvm::none_of(Code.companions(File), [&](const SourceFile *Other) {
-           return Other != &File && Other->text().contains("attnquant/");
+           return Other != &File && Includes(*Other) != 0;
          });
 }
 

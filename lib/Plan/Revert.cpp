@@ -1,5 +1,6 @@
 #include "Plan/Revert.h"
 
+#include "Edit/Buffers.h"
 #include "Edit/Include.h"
 #include "Edit/Removal.h"
 #include "Plan/Owners.h"
@@ -50,6 +51,7 @@ private:
   void holdTogether();
   void report(const Owner &Class);
   void removeInclude(const SourceFile &File, ArrayRef<const Owner *> Reverted);
+  void removeBuffers();
   void refuse(const Owner &Class, Place Where, const std::string &Why,
               FindingKind Kind = finding::RevertBlocked);
 
@@ -229,6 +231,33 @@ void Reverter::removeInclude(const SourceFile &File,
     Removals.removeItem(File, Runtime.Own);
 }
 
+/// A buffer may serve any packed quantizer that it is compiled with, so its
+/// call goes with the last of them.
+void Reverter::removeBuffers() {
+  std::map<const SourceFile *, size_t> Packed;
+  for (const Outline &In : Code.Outlines)
+    Packed[&In.File] = In.File.text().count("kPacked");
+  for (const Owner &Class : Classes.All)
+    for (const DeclaredMember &M : Class.Added.Members)
+      Packed[Class.File] -=
+          Jobs[&Class].happens() && M.Is.Argument == PackedArgument;
+  for (const Outline &In : Code.Outlines) {
+    const SourceFile &File = In.File;
+    if (!File.text().contains(PackableHeader) || !Chosen.contains(&File) ||
+        Options.IsExcluded(File.path()) || Packed[&File] != 0 ||
+        llvm::any_of(Code.companions(File), [&](const SourceFile *Other) {
+          return Packed[Other] != 0;
+        }))
+      continue;
+    if (std::optional<std::string> Why = Options.WhyLocked(File.path()))
+      Result.Findings.push_back(
+          {finding::NotEditable, File.place(File.text().find(PackableHeader)),
+           "the calls of attnquant::packable are left: this file " + *Why});
+    else
+      removePackables(File, Removals);
+  }
+}
+
 Plan Reverter::run() {
   for (const Outline &In : Code.Outlines)
     visit(In);
@@ -251,6 +280,7 @@ Plan Reverter::run() {
   }
   for (const auto &[File, Own] : Reverted)
     removeInclude(*File, Own);
+  removeBuffers();
 
   Program Texts;
   for (const UnitFiles &Unit : Units)

@@ -1,5 +1,6 @@
 #include "Plan/Rewrite.h"
 
+#include "Edit/Buffers.h"
 #include "Edit/Spelling.h"
 #include "Plan/Names.h"
 
@@ -110,6 +111,12 @@ std::optional<Finding> Rewrite::write(const Class &Owner,
         addWrap(All, Owner, W, Out);
         Called.insert(W.Name);
       }
+  for (const FoundSite *S : Sites) {
+    for (auto [File, Buffer] : S->Packed.Buffers)
+      addPackable(*File, Buffer, Out);
+    for (const auto &[Here, Name] : S->Packed.Upgrades)
+      upgradeMember(All, *Here, Name, Out);
+  }
   std::vector<Member> Members = Shares.at(&Owner).Members;
   llvm::erase_if(Members,
                  [&](const Member &M) { return !Called.contains(M.Name); });

@@ -47,14 +47,14 @@ class SiteFinder {
 public:
   SiteFinder(const Index &All, const PlanOptions &Options, Leads &Wanted)
       : All(All), Options(Options), Wanted(Wanted), Excluded(All.Code, Options),
-        Annotators(chooseAnnotators(Options.Ops)) {}
+        Annotators(chooseAnnotators(Options.Ops)), Outside(All) {}
 
   void searchClass(const Class &C);
   void searchFunction(const Function &F);
   FoundSites finish();
 
 private:
-  void search(const Graph &G, const Class *Root);
+  void search(Graph &G, const Class *Root);
   void addSite(Proposal P, const Class *Root, const Hazards &Unsafe);
   void addRetired(Wraps Operands);
   void chooseOwners(Wraps &Operands) const;
@@ -67,6 +67,7 @@ private:
   Leads &Wanted;
   Exclusions Excluded;
   std::vector<const Annotator *> Annotators;
+  Writers Outside;
 
   FoundSites Result;
   std::vector<FoundSite> Retired;
@@ -140,6 +141,9 @@ void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
   New.Report.Owner = New.Owner ? New.Owner->QualifiedName : "";
   if (!P.Operands.empty())
     describeOperands(P.Operands, New.Report);
+  if (!P.Packed.empty())
+    New.Report.Status = SiteStatus::Rewritten;
+  New.Packed = std::move(P.Packed);
 
   for (const Wrap &W : P.Operands)
     if (!New.Report.Reason)
@@ -228,7 +232,7 @@ void SiteFinder::addUnfollowed(const Subject &S) {
   }
 }
 
-void SiteFinder::search(const Graph &G, const Class *Root) {
+void SiteFinder::search(Graph &G, const Class *Root) {
   auto AddedMember = [&](const Class &Here,
                          llvm::StringRef Name) -> std::optional<Member> {
     for (const Class *C : All.withBases(Here)) {
@@ -241,7 +245,7 @@ void SiteFinder::search(const Graph &G, const Class *Root) {
     }
     return std::nullopt;
   };
-  Subject S{All, Options, G, Root, AddedMember};
+  Subject S{All, Options, G, Root, AddedMember, Outside, G.Guards};
   for (const Annotator *Chosen : Annotators)
     Chosen->Annotate(S);
   for (const Value &V : G.Values)
@@ -270,15 +274,7 @@ void SiteFinder::searchClass(const Class &C) {
   if (llvm::any_of(All.methods(C),
                    [&](const Function *F) { return All.holdsWanted(*F); }))
     Wanted.addMethods(C);
-  std::vector<const Function *> Constructors, Methods;
-  for (const Class *Base : All.bases(C))
-    llvm::copy_if(All.methods(*Base), std::back_inserter(Constructors),
-                  std::mem_fn(&Function::IsConstructor));
-  for (const Function *F : All.methods(C))
-    (F->IsConstructor ? Constructors : Methods).push_back(F);
-  search(Result.Graphs.emplace_back(
-             buildClassGraph(All.Code, Constructors, Methods)),
-         &C);
+  search(Result.Graphs.emplace_back(buildClassGraph(All, C)), &C);
 }
 
 void SiteFinder::searchFunction(const Function &F) {
@@ -290,6 +286,7 @@ void SiteFinder::searchFunction(const Function &F) {
 }
 
 FoundSites SiteFinder::finish() {
+  Wanted.add(Outside.Wanted);
   // One unit may show what a template's call runs where another does not.
   std::set<std::pair<Place, Place>> Understood;
   for (const FoundSite &S : Result.Sites)

@@ -18,6 +18,7 @@ struct FoundSite {
   unsigned Since = 0;
   /// Only there to keep its names from other sites: see Subject::Retired.
   bool IsRetired = false;
+  Packing Packed = {};
 
   void skip(Finding Reason);
 };

@@ -95,6 +95,51 @@ Node Lowering::lowerMove(const Expr &Moved) {
   return N;
 }
 
+/// What make_unique or emplace constructs from tensors, for a pointer, an
+/// optional or a list of that type.
+std::optional<Node> Lowering::lowerEmplaced(const CXXRecordDecl *Holder,
+                                            const CallShape &Shape) {
+  const auto *Template =
+      dyn_cast_or_null<ClassTemplateSpecializationDecl>(Holder);
+  if (!Template || rootNamespace(*Template) != "std" ||
+      Template->getName().ends_with("map") ||
+      Template->getTemplateArgs()[0].getKind() != TemplateArgument::Type ||
+      llvm::none_of(Shape.Arguments, [](const Expr *Argument) {
+        return classify(Argument->getType()) == Node::Tensor;
+      }))
+    return std::nullopt;
+  QualType Type = Template->getTemplateArgs()[0].getAsType();
+  const CXXRecordDecl *Class = writtenDefinition(recordOf(Type));
+  size_t Count = Shape.Arguments.size();
+  if (classify(Type) == Node::Tensor)
+    return lower(Shape.Arguments[0]);
+  if (isNamed(Class, "std", "pair") || isNamed(Class, "std", "tuple"))
+    return withArguments(make(Node::Tuple), Shape);
+  if (!Class || !Where.classId(*Class) ||
+      derivesFrom(*Class, "torch::nn::Module"))
+    return std::nullopt;
+
+  Node Members = make(Node::Record);
+  if (Class->isAggregate()) {
+    for (auto [Field, Value] : llvm::zip(Class->fields(), Shape.Arguments))
+      Members.Children.push_back(field(*Field, lower(Value)));
+    return Members;
+  }
+  CallShape Made = Shape;
+  Made.Callee = nullptr;
+  for (const CXXConstructorDecl *Constructor : Class->ctors())
+    if (Constructor->isUserProvided() &&
+        !Constructor->isCopyOrMoveConstructor() &&
+        Constructor->getMinRequiredArguments() <= Count &&
+        Count <= Constructor->getNumParams() &&
+        std::exchange(Made.Callee, Constructor))
+      return std::nullopt;
+  Node N = make(Node::Construct, std::move(Members));
+  N.Callee = Made.Callee ? Where.declaration(*Made.Callee) : nullptr;
+  return N.Callee ? std::optional(withArguments(std::move(N), Made))
+                  : std::nullopt;
+}
+
 /// Containers, tuples, optionals and pointers hand values on unchanged.
 std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
                                                 const CallShape &Shape) {
@@ -112,6 +157,8 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
     }
     if (Count == 1 && IsOneOf({"ref", "cref", "as_const", "make_optional"}))
       return lower(Shape.Arguments[0]);
+    if (IsOneOf({"make_unique", "make_shared", "make_optional"}))
+      return lowerEmplaced(recordOf(E.getType()), Shape);
     if (Count == 1 && IsOneOf({"get"})) {
       std::optional<int64_t> Index = templateIndex(E);
       return make(Node::Element, lower(Shape.Arguments[0]),
@@ -129,6 +176,15 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
     return withArguments(make(Node::Element, lower(Shape.Receiver)), Shape);
   if (Count == 1 && IsOneOf({"push_back", "emplace_back", "push"}))
     return withArguments(make(Node::Append, lower(Shape.Receiver)), Shape);
+  if (Count == 1 && IsOneOf({"reset"}) &&
+      isPointerLike(recordOf(Shape.Receiver->getType())))
+    return withArguments(make(Node::Assign, lower(Shape.Receiver)), Shape);
+  if (const CXXRecordDecl *Holder = recordOf(Shape.Receiver->getType());
+      Shape.Name ==
+      (isNamed(Holder, "std", "optional") ? "emplace" : "emplace_back"))
+    if (std::optional<Node> Made = lowerEmplaced(Holder, Shape))
+      return make(Shape.Name == "emplace" ? Node::Assign : Node::Append,
+                  lower(Shape.Receiver), std::move(*Made));
   // Into a map, or to a place in a list that is not known.
   if (Count > 0 &&
       IsOneOf({"insert", "emplace", "try_emplace", "insert_or_assign",
@@ -196,6 +252,11 @@ std::optional<Node> Lowering::lowerRuntimeCall(const CallShape &Shape) {
                          Shape);
   if (!Shape.Callee || rootNamespace(*Shape.Callee) != "attnquant")
     return std::nullopt;
+  if (Shape.Name == "packable" || Shape.Name == "unpack") {
+    Node Same = lower(Shape.Arguments.empty() ? nullptr : Shape.Arguments[0]);
+    Same.IsPackable |= Shape.Name == "packable";
+    return Same;
+  }
   if (Shape.Name == "decode" && Shape.Arguments.size() >= 2)
     return withArguments(make(Node::Quantize), Shape);
   if (Shape.Receiver && (Shape.Name == "keys" || Shape.Name == "values"))

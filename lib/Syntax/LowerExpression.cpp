@@ -109,8 +109,7 @@ Node Lowering::lowerList(const InitListExpr &E) {
   for (auto [Field, Value] :
        llvm::zip(Class->fields(), E.inits().drop_front(std::min(
                                       Class->getNumBases(), E.getNumInits()))))
-    Members.Children.push_back(
-        named(make(Node::Field, lower(Value)), Field->getNameAsString()));
+    Members.Children.push_back(field(*Field, lower(Value)));
   return Members;
 }
 
@@ -165,8 +164,8 @@ Node Lowering::lowerExpression(const Expr &E) {
   if (const auto *Member = dyn_cast<MemberExpr>(&E)) {
     const ValueDecl &D = *Member->getMemberDecl();
     Node N = lowerMember(Member->getBase(), D.getNameAsString());
-    if (isQuantizer(recordOf(D.getType())))
-      N.Holder = cast<NamedDecl>(D.getDeclContext())->getNameAsString();
+    if (N.Kind == Node::Field)
+      N.Holder = holderOf(D);
     return N;
   }
   if (const auto *Member = dyn_cast<CXXDependentScopeMemberExpr>(&E))

@@ -16,6 +16,17 @@ Node Lowering::numbered(Node N, int64_t Number) {
   return N;
 }
 
+std::string Lowering::holderOf(const ValueDecl &Member) {
+  const auto *Class = dyn_cast<NamedDecl>(Member.getDeclContext());
+  return Class ? Class->getNameAsString() : "";
+}
+
+Node Lowering::field(const ValueDecl &Member, Node Child) {
+  Node N = named(make(Node::Field, std::move(Child)), Member.getNameAsString());
+  N.Holder = holderOf(Member);
+  return N;
+}
+
 unsigned Lowering::variable(const ValueDecl &D) {
   return Variables.try_emplace(&D, Variables.size()).first->second;
 }
@@ -41,9 +52,14 @@ Node Lowering::lowerChildren(Node::Kinds Kind, const Stmt &S) {
 }
 
 Routine Lowering::lowerRoutine(const FunctionDecl &D) {
-  Routine Lowered{{}, make(Node::Block)};
-  for (const ParmVarDecl *Parameter : D.parameters())
+  Routine Lowered{{}, {}, make(Node::Block)};
+  for (const ParmVarDecl *Parameter : D.parameters()) {
     Lowered.Parameters.push_back(variable(*Parameter));
+    QualType Type = Parameter->getType();
+    if (Type->isLValueReferenceType() || Type->isPointerType() ||
+        isPointerLike(recordOf(Type)))
+      Lowered.Outputs.push_back(variable(*Parameter));
+  }
   if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&D))
     for (const CXXCtorInitializer *Init : Constructor->inits())
       if (Init->isWritten())
@@ -57,8 +73,7 @@ Routine Lowering::lowerRoutine(const FunctionDecl &D) {
 }
 
 Node Lowering::initialize(const FieldDecl &Field, const Expr &Value) {
-  return make(Node::Assign, lowerMember(nullptr, Field.getNameAsString()),
-              lower(&Value));
+  return make(Node::Assign, field(Field, make(Node::This)), lower(&Value));
 }
 
 void Lowering::lowerFunction(const FunctionDecl &D) {
@@ -92,6 +107,9 @@ Node Lowering::lowerVariable(const VarDecl &D) {
   Node Declared =
       numbered(make(IsAlias ? Node::Alias : Node::Declare, lower(D.getInit())),
                variable(D));
+  Declared.Children[0].Mutable =
+      D.getType()->isLValueReferenceType() &&
+      !D.getType()->getPointeeType().isConstQualified();
   const auto *Structured = dyn_cast<DecompositionDecl>(&D);
   if (!Structured)
     return Declared;
@@ -100,8 +118,7 @@ Node Lowering::lowerVariable(const VarDecl &D) {
   for (auto [Index, Binding] : llvm::enumerate(Structured->bindings())) {
     const auto *Member = dyn_cast_or_null<MemberExpr>(Binding->getBinding());
     Node Whole = lowerName(D);
-    Node Part = Member ? named(make(Node::Field, std::move(Whole)),
-                               Member->getMemberDecl()->getNameAsString())
+    Node Part = Member ? field(*Member->getMemberDecl(), std::move(Whole))
                        : make(Node::Element, std::move(Whole),
                               numbered(make(Node::Integer), Index));
     Part.Type = classify(Binding->getType());

@@ -32,6 +32,8 @@ private:
   }
   static Node named(Node N, std::string Name);
   static Node numbered(Node N, int64_t Number);
+  static std::string holderOf(const clang::ValueDecl &Member);
+  static Node field(const clang::ValueDecl &Member, Node Child);
 
   /// Every recursion goes through here.
   Node lower(const clang::Stmt *S);
@@ -67,6 +69,8 @@ private:
   Node lowerOperator(llvm::StringRef Spelling,
                      llvm::ArrayRef<const clang::Expr *> Operands);
   Node lowerConstruction(const clang::CXXConstructExpr &E);
+  std::optional<Node> lowerEmplaced(const clang::CXXRecordDecl *Holder,
+                                    const CallShape &Shape);
   std::optional<Node> lowerStandardCall(const clang::CallExpr &E,
                                         const CallShape &Shape);
   Node withArguments(Node N, const CallShape &Shape);

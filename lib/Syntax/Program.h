@@ -94,7 +94,7 @@ struct Node {
   bool InMacro = false;
   /// A Call of a virtual method, not qualified by a class.
   bool IsVirtual = false;
-  /// An argument bound to a reference that is not const.
+  /// An argument or initializer bound to a reference that is not const.
   bool Mutable = false;
   /// An argument bound to any reference.
   bool ByReference = false;
@@ -104,6 +104,8 @@ struct Node {
   bool IsForwarded = false;
   /// Its address is taken, or its value category selects an overload.
   bool ShowsIdentity = false;
+  /// It stands in a call of attnquant::packable.
+  bool IsPackable = false;
   /// The version of attnquant that first understood this spelling, from 0.
   uint8_t Since = 0;
   /// What a wrap would change, as in "would change a macro's string".
@@ -114,7 +116,7 @@ struct Node {
   Range Bytes = {};
   int64_t Number = 0;
   std::string Name = {};
-  /// For a Field that is a quantizer, the class that declares it. For a call of
+  /// For a Field, the class that declares it, if that is known. For a call of
   /// a layer, the LayerQuantizers that it already goes through.
   std::string Holder = {};
   std::shared_ptr<const Declaration> Callee = {};
@@ -127,6 +129,8 @@ struct Node {
 
 struct Routine {
   std::vector<unsigned> Parameters;
+  /// Those through which an assignment may reach the caller.
+  std::vector<unsigned> Outputs;
   Node Body;
 };
 

@@ -111,38 +111,12 @@ struct TokenMajor : Module {
   // CHECK: (q_bmm_quantizer(q), keys.permute
 };
 
-struct RotatedAfterwards : Module {
-  Tensor keys;
-  Tensor forward(Tensor q, Tensor k, Tensor v) {
-    keys = torch::cat({keys, k}, 2);
-    return scaled_dot_product_attention(q, rotate(keys), v);
-    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(rotate(keys)), v_bmm_quantizer(v));
-    // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product: it is computed{{.*}} [kv-at-product]
-  }
-};
-
-struct JoinsChannels : Module {
-  Tensor forward(Tensor q, Tensor a, Tensor b) { return scaled_dot_product_attention(q, torch::cat({a, b}, -1), a); }
-  // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(torch::cat({a, b}, -1)), v_bmm_quantizer(a));
-  // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product: no write to a cache{{.*}} [kv-at-product]
-};
-
-struct KeysAreValues : Module {
-  Tensor latent;
-  Tensor forward(Tensor q, Tensor x) {
-    latent = torch::cat({latent, x}, 2);
-    return scaled_dot_product_attention(q, latent, latent);
-    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(latent), v_bmm_quantizer(latent));
-    // DIAG: :[[@LINE-2]]:{{.*}} remark: k is wrapped at the product{{.*}} [kv-at-product]
-  }
-};
-
 // Changing the placement of rewritten code is an error, either way.
-// RUN: cd %t && not %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=BACK
+// RUN: cd %t && not %attnquant --root=. -i placed.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=BACK
 // BACK: error: this code was rewritten with --kv-at=cache [kv-at-changed]
 // BACK-NEXT: note: run with --revert first
-// RUN: %attnquant --root=. --revert -i kv-cache.cpp -- %flags
-// RUN: %attnquant --root=. -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=MENTION
+// RUN: %attnquant --root=. --revert -i placed.cpp -- %flags
+// RUN: %attnquant --root=. -i placed.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=MENTION
 // MENTION-COUNT-6: remark: k comes from a cache{{.*}} [kv-cache]
-// RUN: not %attnquant --root=. --kv-at=cache -i kv-cache.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=FORTH
+// RUN: not %attnquant --root=. --kv-at=cache -i placed.cpp -- %flags 2>&1 | FileCheck %s --check-prefix=FORTH
 // FORTH: error: this code was rewritten with --kv-at=product [kv-at-changed]
