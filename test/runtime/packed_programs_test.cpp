@@ -277,12 +277,11 @@ class RandomProgram {
 class PackedPrograms : public Test {};
 
 TEST_F(PackedPrograms, GiveWhatFloatsGive) {
-  const char* more = std::getenv("SEEDS");
-  const int programs = more ? std::atoi(more) : 12;
+  constexpr int kPrograms = 12;
   unsigned seed = 0;
   int64_t fused = 0;
   in_every_mode([&] {
-    for (int i = 0; i < programs && !HasFailure(); ++i) {
+    for (int i = 0; i < kPrograms && !HasFailure(); ++i) {
       SCOPED_TRACE(++seed);
       RandomProgram program(seed);
       warnings_of([&] {

@@ -154,6 +154,17 @@ TEST_F(Sample, KvCache) {
   EXPECT_EQ(usage.fused_calls, 1);
 }
 
+TEST_F(Sample, Packed) {
+  const Tensor q = torch::randn({1, 2, 1, 64});
+  const Tensor k = torch::randn({1, 2, 256, 64}), v = torch::randn_like(k);
+#include "docs/packed.md#your-own-cache-packed"
+#include "docs/packed.md#your-own-cache-packed.2"
+  const attnquant::CacheUsage usage = attnquant::cache_usage(attention);
+  EXPECT_LT(usage.bytes, usage.float_bytes / 5);
+  EXPECT_EQ(usage.fused_calls, 1);
+  EXPECT_LT(((floats - k).norm() / k.norm()).item<float>(), 0.2);
+}
+
 TEST_F(Sample, KvCacheWithPadding) {
   const Operands x;
   attnquant::KvCache cache(x.k_bmm_quantizer, x.v_bmm_quantizer);
