@@ -8,7 +8,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from generator.sample import PREAMBLE, generate
+from cache_outcomes import CacheChecker
+from generator import cached_sample
+from generator import sample as plain_sample
+from generator.sample import PREAMBLE
 from oracle import Oracle
 from outcomes import ACCEPTABLE, Checker, Outcome
 from shrink import shrink
@@ -23,6 +26,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--build-dir", type=Path, required=True, help="has the runtime and the lit suite")
     add("--tool", type=Path, help="default: the build folder's")
+    add("--caches", action="store_true", help="classes with KV caches, for --kv-at and --pack")
     add("--seed", type=int, default=1)
     add("--count", type=int, default=2000, help="how many classes (default: %(default)s)")
     add("--only", type=int, nargs="+", metavar="N", help="check these classes")
@@ -52,7 +56,8 @@ def summarize(totals):
     """Prints the totals, and returns whether they are good enough."""
     for outcome in Outcome:
         print(f"{totals[outcome]:6}  {outcome.value}")
-    attention = totals.total() - totals[Outcome.LEFT_ALONE] - totals[Outcome.DISTURBED]
+    others = (Outcome.LEFT_ALONE, Outcome.DISTURBED, Outcome.UNPLACEABLE)
+    attention = totals.total() - sum(totals[outcome] for outcome in others)
     share = totals[Outcome.REWRITTEN] / attention if attention else 1
     print(f"{share:6.1%}  of the attention is rewritten; {LEAST_SHARE_REWRITTEN:.0%} must be")
     return totals.keys() <= ACCEPTABLE and share >= LEAST_SHARE_REWRITTEN
@@ -60,6 +65,7 @@ def summarize(totals):
 
 def main():
     arguments = parse_arguments()
+    generate = (cached_sample if arguments.caches else plain_sample).generate
     if arguments.print is not None:
         sample = generate(arguments.seed, arguments.print)
         print(f"// {sample.choices}\n{PREAMBLE}{sample.text}", end="")
@@ -70,7 +76,10 @@ def main():
         tool.append(f"--cache-dir={build_dir / 'test/lit/cache'}")
     samples = [generate(arguments.seed, n) for n in arguments.only or range(arguments.count)]
     with tempfile.TemporaryDirectory() as folder:
-        checker = Checker(tool, Oracle(build_dir, Path(folder)))
+        if arguments.caches:
+            checker = CacheChecker(tool, Oracle(build_dir, Path(folder), "cache_oracle"))
+        else:
+            checker = Checker(tool, Oracle(build_dir, Path(folder)))
 
         def check(samples):
             return check_all(checker, samples, folder, arguments.jobs)
@@ -81,7 +90,7 @@ def main():
             for sample, (outcome, lines) in zip(samples, results, strict=True)
             if lines or outcome not in ACCEPTABLE
         ]
-        for sample, result in shrink(notable, check) if arguments.shrink else notable:
+        for sample, result in shrink(notable, generate, check) if arguments.shrink else notable:
             print_result(sample, *result)
             if arguments.shrink:
                 print(sample.text)

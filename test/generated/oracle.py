@@ -1,4 +1,4 @@
-"""Builds classes and their rewrites into one program with oracle.cpp, and runs it."""
+"""Builds classes and their rewrites into one program with an oracle, and runs it."""
 
 import re
 import runpy
@@ -25,21 +25,23 @@ def lit_settings(build_dir):
 
 
 class Oracle:
-    def __init__(self, build_dir, folder):
+    def __init__(self, build_dir, folder, name="oracle"):
+        """`name` is that of the oracle's source, its header and its namespace."""
+        self.name = name
         settings = lit_settings(build_dir)
         self.torch_flags = settings.torch_flags
         self.runtime_headers = f"-I{HERE.parents[1] / 'runtime/include'}"
         self.compiler = [settings.clang, *settings.torch_flags, "-include-pch", settings.torch_pch]
         self.compiler += [self.runtime_headers, f"-I{HERE}", "-w", "-ferror-limit=0"]
         judge = folder / "oracle.o"
-        subprocess.run([*self.compiler, "-c", HERE / "oracle.cpp", "-o", judge], check=True)
+        subprocess.run([*self.compiler, "-c", HERE / f"{name}.cpp", "-o", judge], check=True)
         folders = [Path(settings.runtime_library).parent, settings.torch_library_dir]
         self.libraries = [judge, settings.runtime_library, f"-L{settings.torch_library_dir}"]
         self.libraries += ["-ltorch_cpu", "-lc10", "-Wl,--allow-shlib-undefined"]
         self.libraries += [f"-Wl,-rpath,{folder}" for folder in folders]
 
     def judge(self, pairs, folder):
-        """A verdict as in oracle.h for each sample and its rewritten text, which may be None."""
+        """The oracle's verdict for each sample and its rewritten texts, which may be None."""
         verdicts, pending = {}, dict(enumerate(pairs))
         while pending and (errors := self.build(pending, folder)):
             verdicts |= errors
@@ -56,18 +58,20 @@ class Oracle:
 
     def build(self, pairs, folder):
         """The verdicts of the samples that keep the program from compiling."""
-        parts = [PREAMBLE, '#include "oracle.h"', "#include <attnquant/tensor_quantizer.h>"]
+        parts = [PREAMBLE, f'#include "{self.name}.h"', "#include <attnquant/tensor_quantizer.h>"]
         rows = []
-        for index, (sample, rewritten) in pairs.items():
-            for version, text in (("original", sample.text), ("rewritten", rewritten)):
+        for index, (sample, *rewrites) in pairs.items():
+            names = {None: None, sample.text: f"original{index}"}
+            for version, text in enumerate(rewrites):
+                names.setdefault(text, f"rewritten{index}_{version}")
+            for text, name in names.items():
                 if text:
-                    name = f"{version}{index}"
                     parts.append(f'#line 1 "{name}"\nnamespace {name} {{\n{text}}}')
-            after = f"rewritten{index}::run" if rewritten else "nullptr"
-            rows.append(f"{{{sample.truth}, original{index}::run, {after}}},")
-        parts += ['#line 1 "table"', "const oracle::Sample kSamples[] = {", *rows, "};"]
+            runs = [f"{names[x]}::run" if x else "nullptr" for x in (sample.text, *rewrites)]
+            rows.append(f"{{{sample.truth}, {', '.join(runs)}}},")
+        parts += ['#line 1 "table"', f"const {self.name}::Sample kSamples[] = {{", *rows, "};"]
         parts += ["int main(int, char** argv) {"]
-        parts += ["  oracle::judge(std::span(kSamples).subspan(std::stoul(argv[1])));", "}"]
+        parts += [f"  {self.name}::judge(std::span(kSamples).subspan(std::stoul(argv[1])));", "}"]
         (folder / "program.cpp").write_text("\n".join(parts))
         result = execute(*self.compiler, "program.cpp", *self.libraries, "-oprogram", cwd=folder)
 
@@ -75,7 +79,7 @@ class Oracle:
         # An error in a LibTorch template is followed by a note that names the sample.
         for line in result.stderr.splitlines():
             message = line.partition("error: ")[2] or message
-            if message and (place := re.match(r"(original|rewritten)(\d+):", line)):
+            if message and (place := re.match(r"(original|rewritten)(\d+)[_:]", line)):
                 verdict = "broken" if place[1] == "original" else "wrong"
                 errors.setdefault(int(place[2]), f"{verdict}: does not compile: {message}")
                 message = None

@@ -21,9 +21,11 @@ class Outcome(Enum):
     DISTURBED = "look-alike touched or warned about"
     TOOL_FAILED = "tool failed"
     BROKEN = "fault of the generator"
+    UNPLACEABLE = "cache that cannot be placed, and is said so"
+    DECODED = "packed cache that a decoding step decodes"
 
 
-ACCEPTABLE = {Outcome.REWRITTEN, Outcome.REPORTED, Outcome.LEFT_ALONE}
+ACCEPTABLE = {Outcome.REWRITTEN, Outcome.REPORTED, Outcome.LEFT_ALONE, Outcome.UNPLACEABLE}
 
 
 class ToolFailed(Exception):
@@ -69,17 +71,24 @@ class Checker:
         head, *texts = MARKER.split(unit.read_text())
         return head, [Pass(text.removesuffix("}\n"), findings[n]) for n, text in enumerate(texts)]
 
+    def there_and_back(self, unit, *options):
+        """The samples' rewrites, second runs and reverts."""
+        head, first = self.run_tool(unit, *options)
+        head_again, second = self.run_tool(unit, *options)
+        head_reverted, reverted = self.run_tool(unit, "--revert")
+        if (head_again, head_reverted) != (head, PREAMBLE):
+            raise ToolFailed("a second run or --revert leaves other includes")
+        return first, second, reverted
+
+    def runs(self, unit):
+        return self.there_and_back(unit)
+
     def passes(self, samples, folder):
-        """For each sample its rewrite, second run and revert, or the failure that it causes."""
+        """For each sample a Pass from each of the runs, or the failure that it causes."""
         unit = folder / "unit.cpp"
         unit.write_text(unit_of(sample.text for sample in samples))
         try:
-            head, first = self.run_tool(unit)
-            head_again, second = self.run_tool(unit)
-            head_reverted, reverted = self.run_tool(unit, "--revert")
-            if (head_again, head_reverted) != (head, PREAMBLE):
-                raise ToolFailed("a second run or --revert leaves other includes")
-            return list(zip(first, second, reverted, strict=True))
+            return list(zip(*self.runs(unit), strict=True))
         except ToolFailed as failure:
             if len(samples) == 1:
                 return [failure]
@@ -100,25 +109,32 @@ class Checker:
         ]
 
 
+def unsteadiness(sample, first, second, reverted):
+    """What is wrong with the second run or the revert, as lines."""
+    if second.text != first.text:
+        return ["a second run changes it"]
+    if second.warnings() - first.warnings():
+        return ["a second run has a new warning", *second.said()]
+    if reverted.text != sample.text:
+        return ["--revert does not give back the bytes", *reverted.said()]
+    return []
+
+
 def classify(sample, passes, verdict):
     word, _, reason = verdict.partition(": ")
     if word == "broken":
         return Outcome.BROKEN, [reason]
     if isinstance(passes, ToolFailed):
         return Outcome.TOOL_FAILED, [str(passes)]
-    first, second, reverted = passes
+    first = passes[0]
     if not sample.truth:
         if first.text != sample.text:
             return Outcome.DISTURBED, ["it was edited", *first.said()]
         return (Outcome.DISTURBED, first.said()) if first.warnings() else (Outcome.LEFT_ALONE, [])
     if word == "wrong":
         return Outcome.WRONG_EDIT, [reason, *first.said()]
-    if second.text != first.text:
-        return Outcome.WRONG_EDIT, ["a second run changes it"]
-    if second.warnings() - first.warnings():
-        return Outcome.WRONG_EDIT, ["a second run has a new warning", *second.said()]
-    if reverted.text != sample.text:
-        return Outcome.WRONG_EDIT, ["--revert does not give back the bytes", *reverted.said()]
+    if fault := unsteadiness(sample, *passes):
+        return Outcome.WRONG_EDIT, fault
     if word == "right":
         return Outcome.REWRITTEN, first.said() if first.warnings() else []
     return (Outcome.REPORTED, first.said()) if first.findings else (Outcome.SILENT_MISS, [])

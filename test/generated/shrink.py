@@ -1,16 +1,13 @@
 """Finds the choices that a failure depends on, by making the others plain."""
 
-from generator.sample import generate
 
-
-def with_plain(sample, topics):
-    return generate(sample.seed, sample.number, sample.choices.plain | set(topics))
-
-
-def shrink(failures, check):
+def shrink(failures, generate, check):
     """`failures` are samples with their results. Returns smaller samples with the same results."""
     samples = [sample for sample, _ in failures]
     results = [result for _, result in failures]
+
+    def with_plain(sample, topics):
+        return generate(sample.seed, sample.number, sample.choices.plain | set(topics))
 
     def still_failing(trials):
         """Of pairs of an index and topics, those that fail as before with the topics plain."""

@@ -24,6 +24,8 @@ class Sample:
     choices: Choices
     text: str  # Declarations, the last of which is `run`: see oracle.h.
     truth: str | None  # The initializer of an `oracle::Truth`. A look-alike has none.
+    # Where --kv-at=cache should put k and v: "cache", "product", or "no cache" if there is none.
+    place: str = "no cache"
 
 
 def describe(attention, context):
