@@ -42,7 +42,13 @@ struct Case {
   /// It drops tokens beyond `kTightCapacity`.
   bool has_window = false;
   bool reads_unwritten_rows = false;
+  /// A model that computes the same, if this one cannot be the reference.
+  std::string twin = {};
 };
+
+std::ostream& operator<<(std::ostream& stream, const Case& kind) {
+  return stream << kind.name;
+}
 
 const Case kCases[] = {
     {.name = "moved_pointer", .heads = kHeads},
@@ -66,7 +72,8 @@ const Case kCases[] = {
     {.name = "whole_buffer", .reads_unwritten_rows = true},
     {.name = "doubled_buffer"},
     {.name = "shifted_window", .heads = kHeads, .has_window = true},
-    {.name = "back_ends::Sdpa"},
+    // Its two products see different heads, and so cannot share a mean.
+    {.name = "back_ends::Sdpa", .twin = "back_ends::Eager"},
     {.name = "back_ends::Eager"},
     {.name = "one_buffer"},
     {.name = "products::Interleaved"},
@@ -171,20 +178,45 @@ std::vector<Step> run(
 }
 
 void calibrate(Generator& model, const Recipe& recipe) {
-  attnquant::quantize(
-      model, recipe, [&] { run(model, make_steps(5, kPrompt, 2)); });
+  attnquant::quantize(model, recipe, [&] { run(model, make_steps(5, 24, 2)); });
 }
 
 double distance(const Tensor& actual, const Tensor& expected) {
-  return ((actual - expected).norm() / expected.norm()).item<double>();
+  const Tensor exact = expected.to(torch::kDouble);
+  return ((actual - exact).norm() / exact.norm()).item<double>();
 }
 
-void expect_same_bits(Generator& model, Generator& original) {
+/// By sequence.
+using Runs = std::vector<std::vector<Step>>;
+
+Runs run_all(Generator& model, bool hides_unwritten_rows = false) {
+  Runs runs;
   for (const Steps& steps : sequences()) {
-    const auto actual = run(model, steps), expected = run(original, steps);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      ASSERT_TRUE(actual[i].output.equal(expected[i].output)) << "step " << i;
+    runs.push_back(run(model, steps, hides_unwritten_rows));
+  }
+  return runs;
+}
+
+/// A tolerance of zero asks for the same bits.
+void expect_outputs(
+    const Runs& actual, const Runs& expected, double tolerance) {
+  for (size_t sequence = 0; sequence < expected.size(); ++sequence) {
+    for (size_t i = 0; i < expected[sequence].size(); ++i) {
+      const Tensor& a = actual[sequence][i].output;
+      const Tensor& b = expected[sequence][i].output;
+      ASSERT_TRUE(tolerance == 0 ? a.equal(b) : distance(a, b) <= tolerance)
+          << "off by " << distance(a, b) << " in sequence " << sequence
+          << ", step " << i;
     }
+  }
+}
+
+void expect_fused_steps(const std::vector<Step>& steps) {
+  for (size_t i = 1; i < steps.size(); ++i) {
+    const CacheUsage &before = steps[i - 1].usage, &after = steps[i].usage;
+    ASSERT_EQ(after.decoded_calls, before.decoded_calls) << "step " << i << '\n'
+                                                         << before << after;
+    ASSERT_GT(after.fused_calls, before.fused_calls) << "step " << i;
   }
 }
 
@@ -200,128 +232,103 @@ class Warnings : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-class Cache : public testing::TestWithParam<std::tuple<Case, bool>> {
+class Cache : public testing::TestWithParam<Case> {
  protected:
-  Cache() {
-    at::set_num_threads(1);
-    if (std::get<bool>(GetParam())) {
-      inference_.emplace();
-    } else {
-      no_gradient_.emplace();
-    }
-  }
-
   /// Fake quantization at the product, from the state of `model`.
-  std::vector<Step> reference(const Recipe& recipe, const Steps& steps) {
+  Runs reference(const Generator& model, const Recipe& recipe) const {
+    const auto product =
+        make(at_product::catalog(), kind.twin.empty() ? kind.name : kind.twin);
     const auto run_under = [&](const Recipe& recipe) {
       const Warnings of_unreached_overloads;
       calibrate(*product, recipe);
-      copy_statistics(*model, *product, kind.between);
-      return run(*product, steps, kind.reads_unwritten_rows);
+      copy_statistics(model, *product, kind.between);
+      return run_all(*product, kind.reads_unwritten_rows);
     };
-    std::vector<Step> results = run_under(recipe);
+    Runs runs = run_under(recipe);
     if (kind.has_window) {
-      // Once the first token is gone, the product keeps another one exact.
-      const auto later = run_under(Recipe(recipe).adjust(
+      // Once the first token is gone, the product would keep another exact.
+      const Runs later = run_under(Recipe(recipe).adjust(
           [](const std::string&, attnquant::Setting& setting) {
             setting.cfg.keep_first = 0;
           }));
-      for (size_t i = kTightCapacity - steps[0].size(1) + 1; i < steps.size();
-           ++i) {
-        results[i] = later[i];
-      }
+      constexpr int64_t kFitting = kTightCapacity - kPrompt + 1;
+      std::copy(
+          later[0].begin() + kFitting,
+          later[0].end(),
+          runs[0].begin() + kFitting);
     }
-    return results;
+    return runs;
   }
 
-  void expect_outputs(
-      const std::vector<Step>& actual,
-      const std::vector<Step>& expected,
-      const std::vector<Step>& floats) const {
-    const double tolerance = kind.is_bfloat16 ? 2e-2 : 1e-3;
-    for (size_t i = 0; i < actual.size(); ++i) {
-      ASSERT_LE(distance(actual[i].output, expected[i].output), tolerance)
-          << "step " << i;
+  void expect_usage(
+      const Generator& model, const Runs& runs, const Preset& preset) const {
+    const CacheUsage& usage = runs[0].back().usage;
+    if (!kind.is_packed) {
+      EXPECT_EQ(usage.bytes, 0);
+      return;
     }
-    // Floats would not pass. In bfloat16 only the bytes show that for int8.
-    EXPECT_GT(distance(floats.back().output, expected.back().output), 2e-3);
-  }
-
-  static void expect_fused_steps(const std::vector<Step>& steps) {
-    for (size_t i = 1; i < steps.size(); ++i) {
-      const CacheUsage &before = steps[i - 1].usage, &after = steps[i].usage;
-      ASSERT_EQ(after.decoded_calls, before.decoded_calls)
-          << "step " << i << '\n'
-          << before << after;
-      ASSERT_GT(after.fused_calls, before.fused_calls) << "step " << i;
-    }
-  }
-
-  void expect_bytes(const CacheUsage& usage, const Preset& preset) const {
-    const int64_t layers = std::ssize(attnquant::named_quantizers(*model)) / 3;
+    std::ranges::for_each(runs, expect_fused_steps);
+    const int64_t layers = std::ssize(attnquant::named_quantizers(model)) / 3;
     const int64_t values =
         2 * layers * kind.sequences * kind.heads * kPrompt * kChannels;
     const int64_t float_size = kind.is_bfloat16 ? 2 : 4;
-    EXPECT_GE(usage.float_bytes, values * float_size) << usage;
+    ASSERT_GE(usage.float_bytes, values * float_size) << usage;
     EXPECT_GE(usage.bytes, values * preset.code_bits / 8) << usage;
     EXPECT_LE(usage.bytes, preset.share * 4 * usage.float_bytes / float_size)
         << usage;
   }
 
-  const Case kind = std::get<Case>(GetParam());
-  const std::shared_ptr<Generator> original =
-      make(as_written::catalog(), kind.name);
-  const std::shared_ptr<Generator> product =
-      make(at_product::catalog(), kind.name);
-  const std::shared_ptr<Generator> model = make(packed::catalog(), kind.name);
-
- private:
-  std::optional<torch::NoGradGuard> no_gradient_;
-  std::optional<c10::InferenceMode> inference_;
+  const Case& kind = GetParam();
 };
 
 TEST_P(Cache, GivesWhatFakeQuantizationGives) {
-  for (const auto& [name, quantizer] : attnquant::named_quantizers(*model)) {
-    if (!name.ends_with("q_bmm_quantizer")) {
-      ASSERT_EQ(quantizer.placement() == Placement::kPacked, kind.is_packed)
-          << name;
-    }
-  }
-  expect_same_bits(*product, *original);
-  expect_same_bits(*model, *original);
+  at::set_num_threads(1);
+  const torch::NoGradGuard no_gradient;
+  const Runs floats = run_all(*make(as_written::catalog(), kind.name));
+  expect_outputs(run_all(*make(at_product::catalog(), kind.name)), floats, 0);
 
-  const Warnings warnings;
-  for (const Preset& preset : kPresets) {
-    const Recipe recipe = Recipe::preset(preset.name);
-    calibrate(*model, recipe);
-    for (const Steps& steps : sequences()) {
-      const int64_t prompt = steps[0].size(1);
-      SCOPED_TRACE(c10::str(preset.name, ", a prompt of ", prompt));
-      const std::vector<Step> actual = run(*model, steps);
-      expect_outputs(actual, reference(recipe, steps), run(*original, steps));
-      if (!kind.is_packed) {
-        EXPECT_EQ(actual.back().usage.bytes, 0);
-        continue;
-      }
-      expect_fused_steps(actual);
-      if (prompt == kPrompt) {
-        expect_bytes(actual.back().usage, preset);
+  std::map<std::string, Runs> references;
+  for (const bool is_inference : {false, true}) {
+    SCOPED_TRACE(is_inference ? "inference mode" : "no-grad mode");
+    const auto model = make(packed::catalog(), kind.name);
+    for (const auto& [name, quantizer] : attnquant::named_quantizers(*model)) {
+      if (!name.ends_with("q_bmm_quantizer")) {
+        ASSERT_EQ(quantizer.placement() == Placement::kPacked, kind.is_packed)
+            << name;
       }
     }
+    std::optional<c10::InferenceMode> inference;
+    if (is_inference) {
+      inference.emplace();
+    }
+    const Warnings warnings;
+    expect_outputs(run_all(*model), floats, 0);
+    for (const Preset& preset : kPresets) {
+      SCOPED_TRACE(preset.name);
+      const Recipe recipe = Recipe::preset(preset.name);
+      calibrate(*model, recipe);
+      Runs& expected = references[preset.name];
+      if (expected.empty()) {
+        expected = reference(*model, recipe);
+      }
+      const Runs actual = run_all(*model);
+      expect_outputs(actual, expected, kind.is_bfloat16 ? 2e-2 : 1e-3);
+      // Floats would not pass. In bfloat16 only the bytes show that for int8.
+      EXPECT_GT(
+          distance(floats[0].back().output, expected[0].back().output), 2e-3);
+      expect_usage(*model, actual, preset);
+    }
+    attnquant::reset_quantizers(*model);
+    expect_outputs(run_all(*model), floats, 0);
+    EXPECT_EQ(warnings.text, "");
   }
-  attnquant::reset_quantizers(*model);
-  expect_same_bits(*model, *original);
-  EXPECT_EQ(warnings.text, "");
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Each,
-    Cache,
-    testing::Combine(testing::ValuesIn(kCases), testing::Bool()),
-    [](const auto& info) {
-      std::string name = std::get<Case>(info.param).name;
+    Each, Cache, testing::ValuesIn(kCases), [](const auto& info) {
+      std::string name = info.param.name;
       std::ranges::replace(name, ':', '_');
-      return name + (std::get<bool>(info.param) ? "_inference" : "_no_grad");
+      return name;
     });
 
 TEST(Report, RemarksOnExactlyTheCachesThatStayAtTheProduct) {
@@ -343,7 +350,8 @@ TEST(Report, RemarksOnExactlyTheCachesThatStayAtTheProduct) {
 TEST(Kernel, RawAccessIsAnErrorThatNamesUnpack) {
   const torch::NoGradGuard no_gradient;
   const auto model = make(packed::catalog(), "back_ends::Kernel");
-  expect_same_bits(*model, *make(as_written::catalog(), "back_ends::Kernel"));
+  const auto original = make(as_written::catalog(), "back_ends::Kernel");
+  expect_outputs(run_all(*model), run_all(*original), 0);
   calibrate(*model, Recipe::preset("int8_kv"));
   try {
     run(*model, sequences()[0]);
@@ -358,7 +366,7 @@ TEST(Translator, BeamSearchGivesTheTokensOfFakeQuantization) {
   const auto original = make(as_written::catalog(), "translator");
   const auto product = make(at_product::catalog(), "translator");
   const auto model = make(packed::catalog(), "translator");
-  expect_same_bits(*model, *original);
+  expect_outputs(run_all(*model), run_all(*original), 0);
   int64_t changed_by_rounding = 0;
   for (const Preset& preset : kPresets) {
     calibrate(*model, Recipe::preset(preset.name));
