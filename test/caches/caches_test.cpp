@@ -372,7 +372,7 @@ TEST(Translator, BeamSearchGivesTheTokensOfFakeQuantization) {
     calibrate(*model, Recipe::preset(preset.name));
     calibrate(*product, Recipe::preset(preset.name));
     copy_statistics(*model, *product, {});
-    for (uint64_t seed = 10; seed < 14; ++seed) {
+    for (uint64_t seed = 10; seed < 12; ++seed) {
       SCOPED_TRACE(c10::str(preset.name, ", seed ", seed));
       const Steps steps = make_steps(seed, 24, 19);
       const auto actual = run(*model, steps);

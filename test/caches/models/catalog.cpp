@@ -36,25 +36,18 @@
 
 namespace cache_models {
 
-template <typename Model>
-std::shared_ptr<Generator> make() {
-  return std::make_shared<Model>();
+// Unlike make_shared, this instantiates next to nothing for each model.
+template <typename Model, auto... arguments>
+std::unique_ptr<Generator> make() {
+  return std::unique_ptr<Generator>(new Model(arguments...));
 }
 
 Catalog catalog() {
   return {
-      {"back_ends::Sdpa",
-       [] {
-         return std::make_shared<back_ends::Model>(back_ends::BackEnd::kSdpa);
-       }},
-      {"back_ends::Eager",
-       [] {
-         return std::make_shared<back_ends::Model>(back_ends::BackEnd::kEager);
-       }},
+      {"back_ends::Sdpa", make<back_ends::Model, back_ends::BackEnd::kSdpa>},
+      {"back_ends::Eager", make<back_ends::Model, back_ends::BackEnd::kEager>},
       {"back_ends::Kernel",
-       [] {
-         return std::make_shared<back_ends::Model>(back_ends::BackEnd::kKernel);
-       }},
+       make<back_ends::Model, back_ends::BackEnd::kKernel>},
       {"cache_by_pointer", make<cache_by_pointer::Model>},
       {"captured_vectors", make<captured_vectors::Model>},
       {"cloned_past", make<cloned_past::Model>},

@@ -35,5 +35,4 @@ struct OpenCache {
   int64_t length = 0;
 };
 
-using Catalog =
-    std::map<std::string, std::function<std::shared_ptr<Generator>()>>;
+using Catalog = std::map<std::string, std::unique_ptr<Generator> (*)()>;

@@ -20,7 +20,7 @@ struct Sublayer : Projections {
   Sublayer() : Projections(kKvHeads, kKvHeads) {}
 
   Tensor add_and_norm(const Tensor& x, const Tensor& context) {
-    return torch::layer_norm(x + 4 * wo(join(context)), {kWidth});
+    return torch::layer_norm(x + wo(join(context)), {kWidth});
   }
 
   torch::nn::Linear wo =
@@ -58,7 +58,7 @@ struct CrossAttention : Sublayer {
   }
 };
 
-/// Translates the prompt's first sequence. It emits the tokens of all beams,
+/// Translates the prompt's first sequence. It emits the best hypothesis so far,
 /// as many times as there are steps.
 struct Model : Generator {
   void generate(const Steps& steps, const Emit& emit) override {
@@ -67,7 +67,7 @@ struct Model : Generator {
     Tensor tokens = torch::zeros({1, 1}, torch::kLong);
     Tensor scores = torch::zeros({1});
     for (size_t step = 0; step < steps.size(); ++step) {
-      Tensor x = embedding(tokens.slice(1, -1));
+      Tensor x = embedding(tokens.slice(1, -1)) + positions[tokens.size(1)];
       for (int64_t i = 0; i < kLayers; ++i) {
         x = own[i]->forward(x, pasts[i]);
         x = cross[i]->forward(x, encoded, memories[i]);
@@ -84,7 +84,7 @@ struct Model : Generator {
         pasts[i].reorder(parents);
         memories[i].reorder(parents);
       }
-      emit(tokens);
+      emit(tokens[0]);
     }
   }
 
@@ -100,6 +100,7 @@ struct Model : Generator {
       add_layers<CrossAttention>(part("cross"));
   torch::nn::Embedding embedding =
       register_module("embedding", torch::nn::Embedding(kVocabulary, kWidth));
+  Tensor positions = torch::randn({kCapacity, kWidth});
   torch::nn::Linear head =
       register_module("head", torch::nn::Linear(kWidth, kVocabulary));
 };
