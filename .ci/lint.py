@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PLUGIN = "test/lint/libown-code.so"
 # The C++ in these folders stands for a user's code, and only the tests compile it.
 TEST_INPUTS = ["test/docs", "test/integration", "test/lit"]
-TYPED_TESTS = ["test/bench/quality"]
+TYPED_TESTS = ["test/bench/decode", "test/bench/quality"]
 
 
 def run(command: list[str]) -> bool:

@@ -27,6 +27,7 @@ REDUCED = [
         " --search-sequences 1 --search-prefill 16 --search-steps 4",
         "scores thousands of tokens for each recipe",
     ),
+    (r"^\./dev bench decode\b.*", r"\g<0> --contexts 8 16 --steps 2", "needs a trained model"),
     (
         r"^\./dev bench cache$",
         "./dev build attnquant-cache-speed && "
@@ -108,7 +109,10 @@ class InTheCheckout(UserTest):
             for pattern, smaller, _ in REDUCED:
                 command = re.sub(pattern, smaller, command)
             # The default folder may hold the results of a real run.
-            if re.match(r"\./dev (demo|bench quality)", command) and "--output" not in command:
+            if (
+                re.match(r"\./dev (demo|bench decode|bench quality)", command)
+                and "--output" not in command
+            ):
                 command += " --output results"
             for written, real in self.places.items():
                 command = command.replace(written, real)

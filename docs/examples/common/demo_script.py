@@ -24,6 +24,7 @@ class Example:
     recipes: list[str]
     score_tokens: int
     timed: str
+    timing_rounds: int = 0
 
 
 @dataclass
@@ -92,9 +93,9 @@ def make_parser(example: Example, description: str) -> argparse.ArgumentParser:
     add(
         "--time",
         type=at_least(0),
-        default=0,
+        default=example.timing_rounds,
         metavar="ROUNDS",
-        help=f"also time {example.timed}, this many times",
+        help=f"time {example.timed}, this many times (default: %(default)s)",
     )
     add(
         "--output",
@@ -157,8 +158,6 @@ def prepare(example: Example, options: argparse.Namespace) -> Inputs:
     text = job.read_text(options.text)
 
     model = load_model(example, options.model, output)
-    if not model.is_trained:
-        print("The results give logit error in place of perplexity.")
     context = options.context or model.positions
     model.check_context(context)
     calibration, scoring = split_tokens(job.tokenize(text, model.folder), options)

@@ -14,7 +14,7 @@ from gpt2.random_model import write_random_model  # noqa: E402
 
 EXAMPLE = demo_script.Example(
     folder=HERE,
-    command="./dev demo",
+    command="./dev demo gpt2",
     family="GPT-2",
     model="distilbert/distilgpt2",
     write_random_model=write_random_model,
@@ -29,6 +29,8 @@ def demo() -> None:
     inputs = demo_script.prepare(EXAMPLE, demo_script.make_parser(EXAMPLE, __doc__).parse_args())
     project, output = inputs.project, inputs.output
     inputs.job.write(output)
+    if not inputs.is_trained:
+        print("The results give logit error in place of perplexity.")
 
     heading("What attnquant changes (the files themselves stay as they are)")
     project.configure()

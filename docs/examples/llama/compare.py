@@ -4,7 +4,6 @@ Needs `pip install torch transformers`, which attnquant itself does not.
 """
 
 import json
-import math
 import sys
 from pathlib import Path
 
@@ -18,14 +17,13 @@ sys.dont_write_bytecode = True
 from common.finished_run import parse_folder  # noqa: E402
 
 LOGIT_TOLERANCE = 1e-3
-PERPLEXITY_TOLERANCE = 1e-4
 
 
 def main() -> int:
-    folder = parse_folder(__doc__, "job.json", "original.json", "original-float.f32")
+    folder = parse_folder(__doc__, "job.json", "results.json", "float.f32")
     job = json.loads((folder / "job.json").read_text())
-    [ours] = json.loads((folder / "original.json").read_text())["scores"]
-    logits = torch.from_numpy(np.fromfile(folder / "original-float.f32", np.float32))
+    ours = json.loads((folder / "results.json").read_text())["scores"][0]
+    logits = torch.from_numpy(np.fromfile(folder / "float.f32", np.float32))
 
     torch.set_grad_enabled(False)
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32).eval()
@@ -40,13 +38,7 @@ def main() -> int:
     )
     same_text = theirs[len(prompt) - 1 :].argmax(-1).tolist() == answer
     print(f"the {len(answer)} greedy tokens are {'the same' if same_text else 'DIFFERENT'}")
-
-    windows = [torch.tensor([window]) for window in job["scoring"]]
-    losses = [model(window, labels=window).loss.item() for window in windows]
-    expected = math.exp(np.average(losses, weights=[window.size(1) - 1 for window in windows]))
-    difference = abs(ours["perplexity"] / expected - 1)
-    print(f"perplexity: {ours['perplexity']:.6f} against {expected:.6f}, off by {difference:.6%}")
-    return 0 if same_text and worst <= LOGIT_TOLERANCE and difference <= PERPLEXITY_TOLERANCE else 1
+    return 0 if same_text and worst <= LOGIT_TOLERANCE else 1
 
 
 if __name__ == "__main__":

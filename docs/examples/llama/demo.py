@@ -1,4 +1,4 @@
-"""Decodes a Llama through a cache of codes, and checks it against fake quantization."""
+"""Packs the KV cache of a Llama, with no edit to it, and measures what that saves and costs."""
 
 import argparse
 import json
@@ -13,25 +13,19 @@ sys.dont_write_bytecode = True
 from common import ExampleError, demo_script, heading, job  # noqa: E402
 
 from llama.random_model import write_random_model  # noqa: E402
-from llama.results import (  # noqa: E402
-    PLACEMENTS,
-    print_answers,
-    print_costs,
-    print_scores,
-    print_timing,
-    read_scores,
-)
+from llama.results import print_results  # noqa: E402
 
 EXAMPLE = demo_script.Example(
     folder=HERE,
-    command="./dev demo llama",
+    command="./dev demo",
     family="Llama",
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
     write_random_model=write_random_model,
     positions_key="max_position_embeddings",
-    recipes=["int8_kv", "fp8_kv", "int4_kv"],
+    recipes=["int8_kv", "int4_kv"],
     score_tokens=512,
-    timed="the first recipe's quantizers in a decoding step, at contexts of 128 to 2,048",
+    timed="a decoding step under each recipe",
+    timing_rounds=16,
 )
 CHAT_TURN = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 
@@ -54,9 +48,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--cache-tokens",
         type=demo_script.at_least(1),
-        default=8192,
+        default=4096,
         metavar="N",
-        help="measure bytes, time and memory with N tokens in the cache (default: %(default)s)",
+        help="measure bytes and time with N tokens in the cache (default: %(default)s)",
     )
     parser.add_argument(
         "--search",
@@ -67,6 +61,10 @@ def parse_options() -> argparse.Namespace:
     options: argparse.Namespace = parser.parse_args()
     if options.search is not None and not 0 < options.search < math.inf:
         parser.error("argument --search: must be a positive number")
+    if options.time >= options.cache_tokens:
+        parser.error(f"--cache-tokens must exceed the {options.time} steps of --time")
+    if options.search and "searched" in (Path(recipe).stem for recipe in options.recipe or []):
+        parser.error("--search makes a recipe called searched, so --recipe cannot name one")
     return options
 
 
@@ -95,39 +93,18 @@ def demo() -> None:
     inputs.job.search_bits = options.search or 0
     inputs.job.write(output)
 
-    heading("What --kv-at=cache changes (the files themselves stay as they are)")
+    heading("What --pack changes (the files themselves stay as they are)")
     project.configure()
-    project.show_diff("model.cpp", "--kv-at=cache")
+    project.show_diff("model.cpp", "--pack")
 
-    heading("Building")
-    project.build("all", *(f"llama-{placement}-timing" for placement in PLACEMENTS if options.time))
+    heading("Building and running the rewritten copy")
+    project.build("all", quiet=True)
+    project.run("llama", output)
 
-    for program, title in [
-        ("original", "Running the original program"),
-        ("kv-cache", "Calibrating, comparing and decoding through attnquant::KvCache"),
-        ("product", "Running with those scales and fake quantization at the product"),
-        ("cache", "Running with those scales and fake quantization at the cache"),
-    ]:
-        heading(title)
-        project.run(f"llama-{program}", output)
-    # A placement that left out the first recipe cannot time it.
-    first = inputs.job.recipes[0].label
-    timed = [name for name in PLACEMENTS if options.time and first in read_scores(output, name)]
-    for placement in timed:
-        heading(f"Timing the quantizers at the {placement}")
-        project.run(f"llama-{placement}-timing", output)
-        (output / "timing.json").replace(output / f"timing-{placement}.json")
-
-    heading(f"Text generated through KvCache, for: {options.prompt}")
-    print_answers(output, job.load_tokenizer(model))
-    heading("Results")
-    print_scores(output, with_perplexity=inputs.is_trained)
     heading(f"With {options.cache_tokens:,} tokens in the cache")
-    print_costs(output)
-    if timed:
-        heading(f"One decoded token with {first}, medians")
-        print_timing(output, timed)
-    print(f"\nThe calibrated quantizers and their comparisons with float are in {output}")
+    print_results(output, job.load_tokenizer(model), options.prompt)
+    print("\nMuch of a gain in speed needs only a fused kernel: see docs/decoding-speed.md.")
+    print(f"Each recipe's scales, cache usage and page of errors are in {output}")
 
 
 if __name__ == "__main__":

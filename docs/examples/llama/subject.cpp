@@ -4,7 +4,8 @@
 
 #include <utility>
 
-#include "decoder.h"
+#include "caches.h"
+#include "checkpoint.h"
 
 quality::Subject quality::load_subject(const std::filesystem::path& folder) {
   const auto checkpoint = llama::read_checkpoint(folder);

@@ -29,10 +29,6 @@ class KvCache {
     return {keys_.narrow(2, 0, end), values_.narrow(2, 0, end)};
   }
 
-  size_t nbytes() const {
-    return keys_.nbytes() + values_.nbytes();
-  }
-
  private:
   torch::Tensor keys_;
   torch::Tensor values_;

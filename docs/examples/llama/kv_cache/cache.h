@@ -5,17 +5,19 @@
 
 namespace llama {
 
-/// Stands in for the class in floats/cache.h. A copy has its own tokens, and
-/// shares the quantizers.
+/// Stands in for the class in floats/cache.h, as an edit by hand would. The
+/// benchmark compares the rewrite with this.
 class KvCache {
  public:
   /// The quantizers get the names that the rewrite gives, so that recipes and
   /// state files fit both.
-  explicit KvCache(torch::nn::Module& attention)
+  KvCache(torch::nn::Module& attention, int64_t capacity)
       : q_quantizer_(attention, "q_bmm_quantizer"),
         k_quantizer_(attention, "k_bmm_quantizer"),
         v_quantizer_(attention, "v_bmm_quantizer"),
-        cache_(k_quantizer_, v_quantizer_) {}
+        cache_(k_quantizer_, v_quantizer_) {
+    cache_.reserve(capacity);
+  }
 
   /// Writes the new tokens at `position`.
   void update(
@@ -26,10 +28,6 @@ class KvCache {
 
   torch::Tensor attend(const torch::Tensor& q) const {
     return cache_.attend(q_quantizer_(q));
-  }
-
-  size_t nbytes() const {
-    return cache_.nbytes();
   }
 
  private:
