@@ -34,6 +34,18 @@ REDUCED = [
         '"$ATTNQUANT_BUILD_DIR"/test/runtime/bench/attnquant-cache-speed short append 512',
         "takes minutes for the long contexts",
     ),
+    (
+        r"^\./dev bench runtime$",
+        "./dev build attnquant-runtime-speed && "
+        '"$ATTNQUANT_BUILD_DIR"/test/runtime/bench/attnquant-runtime-speed off',
+        "takes a minute for all the formats",
+    ),
+    (
+        r"^\./dev bench tool$",
+        'CPATH="$PWD/test/integration/stand-in:$PWD/test/integration/stand-in-runtime" '
+        'python3 test/bench/tool/bench.py "$ATTNQUANT_BUILD_DIR"/bin/attnquant .',
+        "parses LibTorch several times",
+    ),
     (r"^\./dev generated$", r"\g<0> --count 2", "takes minutes for all the classes"),
     (
         r"^cmake --build build$",

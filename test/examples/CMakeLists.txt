@@ -9,12 +9,15 @@ target_include_directories(attnquant-example-sources PRIVATE
 target_compile_definitions(attnquant-example-sources PRIVATE LLAMA_PACKED)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
+# docs.commands runs the demos again, and finds LibTorch parsed in this cache.
+set(environment
+  ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR} ATTNQUANT_CACHE_DIR=${PROJECT_BINARY_DIR}/test/lit/cache)
 foreach(example gpt2 llama decode quality)
   add_test(NAME example-${example}
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${example}_test.py)
   # All install attnquant into one prefix, so they run in turn. Their cost makes them start first.
   set_tests_properties(example-${example} PROPERTIES
-    ENVIRONMENT ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR}
+    ENVIRONMENT "${environment}"
     RESOURCE_LOCK example-prefix
     COST 100)
 endforeach()

@@ -37,7 +37,7 @@ template <typename Cache>
 auto history(Cache& cache, const Config& config, int64_t count) {
   const auto none =
       torch::empty({1, config.num_key_value_heads, 0, config.head_dim});
-  return cache.update(count, none, none);
+  return cache.update(count, none, none); // attnquant: off
 }
 
 } // namespace llama

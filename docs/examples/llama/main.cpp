@@ -35,7 +35,7 @@ Caches branch(
   auto caches = llama::make_caches(config, capacity);
   for (size_t i = 0; i < caches.size(); ++i) {
     const auto [k, v] = llama::history(source[i], config, count);
-    caches[i].update(0, k, v);
+    caches[i].update(0, k, v); // attnquant: off
   }
   return caches;
 }

@@ -45,6 +45,7 @@ class LlamaForm : public Form {
       const int64_t end = std::min(first + llama::kPrefillPiece, count);
       for (size_t i = 0; i < caches_.size(); ++i) {
         const auto& [k, v] = history.at(i);
+        // attnquant: off
         caches_[i].update(
             first,
             as_new(k.slice(2, first, end), i, "k_bmm_quantizer"),

@@ -17,4 +17,9 @@ inline Tensor scaled_dot_product_attention(
   return {query.quantized + key.quantized + value.quantized};
 }
 
+Tensor operator+(const Tensor& self, const Tensor& other);
+Tensor operator*(const Tensor& self, const Tensor& other);
+Tensor operator*(const Tensor& self, double other);
+Tensor gelu(const Tensor& self);
+
 } // namespace at

@@ -15,6 +15,7 @@ class Tensor {
   Tensor softmax(long) const {
     return *this;
   }
+  const Tensor* chunk(long, long) const;
 };
 
 } // namespace at
