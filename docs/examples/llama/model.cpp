@@ -64,10 +64,6 @@ torch::Tensor AttentionImpl::forward(
   auto k = rotate(split_heads(k_proj_(x), head_dim_), positions);
   auto v = split_heads(v_proj_(x), head_dim_);
 
-#ifdef LLAMA_CACHE_ATTENDS
-  cache.update(positions.first, k, v);
-  auto y = cache.attend(q);
-#else
   auto [keys, values] = cache.update(positions.first, k, v);
 #ifndef LLAMA_NO_HEAD_REPEAT
   // Without these copies, SDPA itself shares each head among its group.
@@ -84,7 +80,6 @@ torch::Tensor AttentionImpl::forward(
       /*is_causal=*/false,
       /*scale=*/std::nullopt,
       /*enable_gqa=*/true);
-#endif
   return o_proj_(y.transpose(1, 2).flatten(2));
 }
 

@@ -31,7 +31,7 @@ class LlamaForm : public Form {
     auto caches = make_caches(tokens.size(1));
     llama::prefill(model_, tokens, caches);
     History history;
-#ifndef LLAMA_CACHE_ATTENDS
+#ifndef LLAMA_BY_HAND
     for (llama::KvCache& cache : caches) {
       history.push_back(llama::history(cache, config_, tokens.size(1)));
     }
@@ -64,7 +64,7 @@ class LlamaForm : public Form {
 
  private:
   llama::Caches make_caches(int64_t capacity) const {
-#ifdef LLAMA_CACHE_ATTENDS
+#ifdef LLAMA_BY_HAND
     llama::Caches caches;
     for (torch::nn::Module* attention : attentions_) {
       caches.emplace_back(*attention, capacity);

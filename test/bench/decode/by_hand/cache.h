@@ -5,8 +5,8 @@
 
 namespace llama {
 
-/// Stands in for the class in floats/cache.h, as an edit by hand would. The
-/// benchmark compares the rewrite with this.
+/// Stands in for the Llama example's cache class. decode.cmake edits the model
+/// to call `attend`.
 class KvCache {
  public:
   /// The quantizers get the names that the rewrite gives, so that recipes and
