@@ -35,7 +35,7 @@ class Tool(UserTest):
     def test_the_first_diff(self, sample):
         before, after = ("#include <torch/torch.h>\n" + side for side in sides(sample))
         self.write("model.cpp", before)
-        self.tool("-i", "model.cpp", "--", *TORCH_FLAGS)
+        self.tool("-i", "--pack", "model.cpp", "--", *TORCH_FLAGS)
         self.assertEqual(self.read("model.cpp"), after)
 
     @runs(blocks("diff", "docs/annotators.md#at-the-kv-cache"))
@@ -46,7 +46,12 @@ class Tool(UserTest):
     def test_llama(self, sample):
         shutil.copytree(CHECKOUT / "docs/examples", self.root, dirs_exist_ok=True)
         flags = ["-I.", "-Illama", "-Illama/floats"]
-        self.assert_rewrites("llama/model.cpp", [sides(sample)], "--kv-at=cache", flags=flags)
+        self.tool("-i", "--pack", "--strict", "llama/model.cpp", "--", *TORCH_FLAGS, *flags)
+        for folder, side in zip(
+            (CHECKOUT / "docs/examples", self.root), sides(sample), strict=True
+        ):
+            files = ("llama/model.cpp", "llama/floats/cache.h")
+            self.assertIn(side, "".join((folder / name).read_text() for name in files))
 
     def test_the_tables_of_what_you_wrote_and_what_it_becomes(self):
         rows = {}

@@ -96,12 +96,13 @@ class DemoTest(DemoCase):
         # The first layer's last bits may move a value of the second to the next code.
         self.assertLess(np.linalg.norm(self.logits(self.output, "int4") - expected), harm / 10)
 
-    def test_the_divergence_is_that_of_all_scored_tokens(self):
-        exact, rounded = (
-            log_softmax(np.concatenate([self.reference.logits(w, *q) for w in self.job["scoring"]]))
-            for q in ([], [int4])
-        )
-        self.assertEqual(len(exact), 150)
+    def test_the_divergence_is_that_of_the_last_tokens_of_each_window(self):
+        def predict(*quantizer):
+            logits = [self.reference.logits(w, *quantizer)[1:][-64:] for w in self.job["scoring"]]
+            return log_softmax(np.concatenate(logits))
+
+        exact, rounded = predict(), predict(int4)
+        self.assertEqual(len(exact), 64 + 49)
         np.testing.assert_allclose(
             self.rows["int4"]["comparison"]["output"]["kl_divergence"],
             (np.exp(exact) * (exact - rounded)).sum(-1).mean(),

@@ -48,6 +48,20 @@ void calibrate(
   }
 }
 
+/// The logits from `first` on, a token at a time. One pass would hide the gain
+/// of a recipe that keeps the latest tokens exact.
+torch::Tensor decode(
+    LanguageModel model,
+    const torch::Tensor& tokens,
+    int64_t first,
+    Caches& caches) {
+  std::vector<torch::Tensor> logits;
+  for (int64_t i = first; i < tokens.size(1); ++i) {
+    logits.push_back(model(tokens.narrow(1, i, 1), i, caches));
+  }
+  return torch::cat(logits, 1);
+}
+
 /// Each trial decodes the last tokens of a window, after one shared prefill.
 attnquant::Recipe search(
     LanguageModel model, const Config& config, const Job& job) {
@@ -59,11 +73,7 @@ attnquant::Recipe search(
   llama::prefill(model, window.slice(1, 0, first), prefilled);
   const auto run = [&] {
     auto caches = branch(prefilled, config, first, end);
-    std::vector<torch::Tensor> logits;
-    for (int64_t i = first; i < end; ++i) {
-      logits.push_back(model(window.narrow(1, i, 1), i, caches));
-    }
-    return torch::cat(logits, 1);
+    return decode(model, window, first, caches);
   };
   const auto found = attnquant::search_recipe(
       *model,
@@ -88,8 +98,11 @@ void quantize_and_compare(
 
   const auto run = [&](int64_t index) {
     const auto& window = job.scoring.at(index);
+    constexpr int64_t kSteps = 64;
+    const int64_t first = std::max<int64_t>(window.size(1) - kSteps, 1);
     auto caches = llama::make_caches(config, window.size(1));
-    return row.model(window, 0, caches);
+    llama::prefill(row.model, window.slice(1, 0, first), caches);
+    return decode(row.model, window, first, caches);
   };
   const auto comparison = attnquant::compare(
       *row.model,
