@@ -15,7 +15,7 @@ BENCH = Path(__file__).resolve().parents[1] / "bench"
 sys.path[:0] = [str(BENCH), str(EXAMPLES)]
 
 from decode import plan  # noqa: E402
-from decode.results import Row, read_result  # noqa: E402
+from decode.results import Result, Row, read_result  # noqa: E402
 from decode.tables import targets_table  # noqa: E402
 from safetensors.numpy import load_file  # noqa: E402
 
@@ -30,7 +30,8 @@ class BenchTest(DemoCase):
     def setUpClass(cls):
         super().setUpClass()
         cls.run_offline("--text", TEXT, f"--steps={STEPS}", "--contexts", str(LONG), str(SHORT))
-        cls.races, _ = read_result(cls.output / "result.json")
+        cls.result = read_result(cls.output / "result.json")
+        cls.races = cls.result.races
 
     def test_the_rewrite_keeps_every_bit_until_a_recipe_is_applied(self):
         rows = self.races[SHORT]
@@ -79,6 +80,11 @@ class BenchTest(DemoCase):
                 )
                 self.assertEqual(rows[contender].decoded_calls, 0)
 
+    def test_pieces_of_many_tokens_cost_the_same_too(self):
+        for recipe in plan.RECIPES:
+            ours, fake = (self.result.pieces[form[recipe]] for form in (plan.PACKED, plan.FAKE))
+            self.assertAlmostEqual(ours.divergence_over(fake)[0], 1, delta=0.02, msg=recipe)
+
     def test_resident_memory_shows_the_saving(self):
         rows = self.races[LONG]
         floats = rows[plan.WRITTEN]
@@ -110,14 +116,14 @@ class BenchTest(DemoCase):
 class TargetsTest(unittest.TestCase):
     def missed(self, context=8192, contender=plan.WRITTEN, **changes):
         """The numbers of the table's lines with a miss, after a change to one row."""
-        packed = Row([1, 1], 16, 16, 0, [1.0], [])
-        floats = Row([5, 5], 100, 100, 0, [0.0], [])
+        packed = Row([1, 1], 16, 16, 0, [1.0] * 2, [])
+        floats = Row([5, 5], 100, 100, 0, [0.0] * 2, [])
         rows = dict.fromkeys([plan.WRITTEN, plan.UNREPEATED, plan.FUSED], floats)
         for contenders in (plan.PACKED, plan.BY_HAND, plan.FAKE):
             rows |= dict.fromkeys(contenders.values(), packed)
-        races = {128: dict(rows), 8192: dict(rows)}
+        races = {128: dict(rows), 8192: dict(rows), "pieces": dict(rows)}
         races[context][contender] = replace(rows[contender], **changes)
-        lines = targets_table(races).splitlines()[2:]
+        lines = targets_table(Result(1, races, races.pop("pieces"))).splitlines()[2:]
         return [i for i, line in enumerate(lines) if "**missed**" in line]
 
     def test_each_target_can_be_missed(self):
@@ -129,10 +135,11 @@ class TargetsTest(unittest.TestCase):
             (3, 8192, plan.BY_HAND["int8_kv"], {"seconds": [0.94] * 2}),
             (4, 8192, int4, {"cache_bytes": 17}),
             (5, 8192, int4, {"resident_bytes": 17}),
-            (6, 8192, int4, {"kl_divergences": [1.06]}),
-            (6, 8192, int4, {"kl_divergences": [None]}),
-            (7, 128, plan.WRITTEN, {"seconds": [0.99] * 2}),
-            (8, 128, plan.UNREPEATED, {"seconds": [0.99] * 2}),
+            (6, 8192, int4, {"kl_divergences": [1.06] * 2}),
+            (6, 8192, int4, {"kl_divergences": [np.nan] * 2}),
+            (7, "pieces", int4, {"kl_divergences": [0.94] * 2}),
+            (8, 128, plan.WRITTEN, {"seconds": [0.99] * 2}),
+            (9, 128, plan.UNREPEATED, {"seconds": [0.99] * 2}),
         ]:
             self.assertEqual(self.missed(context, contender, **changes), [line], changes)
 

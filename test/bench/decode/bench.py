@@ -79,8 +79,8 @@ def write_job(options: argparse.Namespace) -> str:
         calibration=[tokens[:CALIBRATION_TOKENS]],
         scoring=[tokens[CALIBRATION_TOKENS:needed]],
         recipes=job.parse_recipes(RECIPES),
-        timing_rounds=options.steps,
-        races=plan_races(options.contexts),
+        timing_rounds=0,
+        races=plan_races(options.contexts, options.steps),
     ).write(options.output)
     return Path(options.model).resolve().name if model.is_trained else "A random Llama"
 
@@ -97,9 +97,10 @@ def bench() -> None:
         heading(f"Measuring into {options.output}")
         project.run("llama-decode", options.output)
 
-    races, threads = read_result(options.output / "result.json")
+    result = read_result(options.output / "result.json")
+    races, threads = result.races, result.threads
     title = f"{model}, decoding on {threads} CPU thread{'s' if threads > 1 else ''}"
-    parts = [tables.targets_table(races), tables.times_table(races), tables.costs_table(races)]
+    parts = [tables.targets_table(result), tables.times_table(races), tables.costs_table(races)]
     page = "\n\n".join([title, *parts]) + "\n"
     (options.output / "tables.md").write_text(page)
     (options.output / "decoding.svg").write_text(chart(races, title))

@@ -54,8 +54,8 @@ class LlamaForm : public Form {
     }
   }
 
-  at::Tensor step(const at::Tensor& token, int64_t position) override {
-    return model_(token, position, caches_);
+  at::Tensor step(const at::Tensor& tokens, int64_t position) override {
+    return model_(tokens, position, caches_);
   }
 
   void stop() override {

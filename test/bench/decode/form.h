@@ -30,8 +30,8 @@ class Form {
   virtual void start(
       const History& history, int64_t count, int64_t capacity) = 0;
 
-  /// The logits after one more token.
-  virtual at::Tensor step(const at::Tensor& token, int64_t position) = 0;
+  /// The logits of the tokens from `position` on.
+  virtual at::Tensor step(const at::Tensor& tokens, int64_t position) = 0;
 
   /// Frees the caches.
   virtual void stop() = 0;

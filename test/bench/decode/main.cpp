@@ -36,10 +36,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contender, form, recipe)
 
 /// What plan.py adds to a job. The first contender's logits are the reference.
 struct Race {
+  /// The tokens in the cache after the last step.
   int64_t context = 0;
+  int64_t steps = 0;
+  int64_t tokens_per_step = 0;
   std::vector<Contender> contenders;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Race, context, contenders)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(
+    Race, context, steps, tokens_per_step, contenders)
 
 std::unique_ptr<Form> load_form(
     const std::string& name, const llama::Checkpoint& checkpoint) {
@@ -63,10 +67,11 @@ int64_t resident_bytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
+/// The mean over the tokens.
 double kl_divergence(const at::Tensor& reference, const at::Tensor& logits) {
   const auto p = reference.log_softmax(-1, at::kDouble);
   const auto q = logits.log_softmax(-1, at::kDouble);
-  return (p.exp() * (p - q)).sum().item<double>();
+  return (p.exp() * (p - q)).sum(-1).mean().item<double>();
 }
 
 class Bench {
@@ -83,8 +88,9 @@ class Bench {
   }
 
   nlohmann::json run(const Race& race) {
-    std::cerr << "decoding at " << race.context << " tokens\n";
-    const int64_t first = race.context - job_.timing_rounds;
+    std::cerr << race.steps << " steps of " << race.tokens_per_step
+              << ", up to " << race.context << " tokens\n";
+    const int64_t first = race.context - race.steps * race.tokens_per_step;
     std::vector<nlohmann::json> rows;
     rows.reserve(race.contenders.size());
     for (const Contender& contender : race.contenders) {
@@ -95,7 +101,8 @@ class Bench {
     for (const Contender& contender : race.contenders) {
       decoded_before.push_back(usage(contender).decoded_calls);
     }
-    for (int64_t position = first; position < race.context; ++position) {
+    for (int64_t position = first; position < race.context;
+         position += race.tokens_per_step) {
       take_turns(race, position, rows);
     }
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -152,7 +159,7 @@ class Bench {
   void take_turns(
       const Race& race, int64_t position, std::vector<nlohmann::json>& rows) {
     using Clock = std::chrono::steady_clock;
-    const auto token = tokens_.narrow(1, position, 1);
+    const auto tokens = tokens_.narrow(1, position, race.tokens_per_step);
     std::vector<at::Tensor> logits(rows.size());
     // In a new order each time, so that none always follows the same other.
     const auto order = at::randperm(std::ssize(rows));
@@ -160,7 +167,7 @@ class Bench {
       const auto i = order[turn].item<int64_t>();
       Form& form = form_of(race.contenders[i]);
       const auto start = Clock::now();
-      logits[i] = form.step(token, position);
+      logits[i] = form.step(tokens, position);
       const std::chrono::duration<double> elapsed = Clock::now() - start;
       rows[i]["seconds"].push_back(elapsed.count());
     }

@@ -41,6 +41,8 @@ class Race:
     """See main.cpp."""
 
     context: int
+    steps: int
+    tokens_per_step: int
     contenders: list[Contender]
 
 
@@ -49,10 +51,16 @@ class RaceJob(job.Job):
     races: list[Race]
 
 
-def plan_races(contexts: list[int]) -> list[Race]:
+def plan_races(contexts: list[int], steps: int) -> list[Race]:
     """The slow contenders run only where a target needs them."""
     always = [WRITTEN, UNREPEATED, FUSED, *BY_HAND.values(), *PACKED.values()]
-    races = [Race(context, list(always)) for context in sorted(set(contexts))]
+    races = [Race(context, steps, 1, list(always)) for context in sorted(set(contexts))]
     races[0].contenders.append(SWITCHED_OFF)
     races[-1].contenders.extend(FAKE.values())
-    return races
+
+    # A few dozen tokens leave the KL divergence uncertain by a tenth, so the last race takes more.
+    longest = max(contexts)
+    tokens = max(longest // 8, 2)
+    piece = min(tokens // 2, 64)
+    contenders = [UNREPEATED, *PACKED.values(), *FAKE.values()]
+    return [*races, Race(longest, tokens // piece, piece, contenders)]

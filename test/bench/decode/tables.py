@@ -1,10 +1,10 @@
 """The results, as Markdown."""
 
 from collections.abc import Callable
-from math import inf, nan
+from math import inf
 
 from decode.plan import BY_HAND, FAKE, FUSED, PACKED, RECIPES, UNREPEATED, WRITTEN, Contender
-from decode.results import Races
+from decode.results import Races, Result, Rows
 
 BYTES_TARGETS = {"int8_kv": 0.30, "int4_kv": 0.16}
 
@@ -18,7 +18,8 @@ def judged(value: float, least: float = -inf, most: float = inf, digits: int = 2
     return f"{value:.{digits}f}" + ("" if least <= value <= most else " **missed**")
 
 
-def targets_table(races: Races) -> str:
+def targets_table(result: Result) -> str:
+    races = result.races
     shortest, longest = min(races), max(races)
     rows = races[longest]
 
@@ -31,9 +32,9 @@ def targets_table(races: Races) -> str:
         value = getattr(rows[PACKED[recipe]], figure) / rows[WRITTEN].cache_bytes
         return judged(value, most=BYTES_TARGETS[recipe], digits=3)
 
-    def divergence(recipe: str) -> str:
-        fake = rows[FAKE[recipe]].kl_divergence
-        return judged(rows[PACKED[recipe]].kl_divergence / (fake or nan), 0.95, 1.05)
+    def divergence(recipe: str, race: Rows) -> str:
+        ratio, error = race[PACKED[recipe]].divergence_over(race[FAKE[recipe]])
+        return f"{judged(ratio, 0.95, 1.05)} ± {error:.2f}"
 
     shares = " and ".join(f"{target:.2f}" for target in BYTES_TARGETS.values())
     lines: list[tuple[str, str, Callable[[str], str]]] = [
@@ -43,7 +44,12 @@ def targets_table(races: Races) -> str:
         ("Speed, over `KvCache` by hand", "0.95", lambda r: speed(r, BY_HAND[r], 0.95)),
         ("Cache bytes, over float32", shares, lambda r: share(r, "cache_bytes")),
         ("Resident memory, over the same", shares, lambda r: share(r, "resident_bytes")),
-        ("KL divergence, over that of fake quantization", "0.95 to 1.05", divergence),
+        ("KL divergence, over fake quantization's", "0.95 to 1.05", lambda r: divergence(r, rows)),
+        (
+            "The same, on more tokens in pieces",
+            "0.95 to 1.05",
+            lambda r: divergence(r, result.pieces),
+        ),
         (
             f"Speed at {shortest:,} tokens, over the model as written",
             "1",
