@@ -3,7 +3,7 @@
 #include "Annotate/Pack.h"
 #include "Match/Upstream.h"
 
-#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 
 #include <fmt/format.h>
 
@@ -52,6 +52,27 @@ std::optional<Finding> auditLayout(const Value &Call,
       fmt::format("this call takes the layout to be {}, but {}", Spell(Given),
                   Expected ? "the tensor has " + Spell(*Expected)
                            : "that depends on the way through the code")};
+}
+
+/// On some path, the tensor has passed this quantizer already.
+std::optional<Finding> auditRepeat(const Value &Call) {
+  constexpr size_t MaxVisits = 128;
+  llvm::SmallSetVector<const Value *, 16> Reached;
+  Reached.insert(Call.input(0));
+  for (size_t I = 0; I < Reached.size() && I < MaxVisits; ++I) {
+    const Value &At = *Reached[I];
+    if (isOperandQuantizer(At) && At.input(1) == Call.input(1) &&
+        !areExclusive(At.When, Call.When))
+      return Finding{finding::WrapMismatch,
+                     Call.place(),
+                     "this tensor has passed the same quantizer already",
+                     {{At.place(), "the first call is here"}}};
+    if (const Value *Input = movedInput(At))
+      Reached.insert(Input);
+    else if (At.Kind == Op::Phi)
+      Reached.insert(At.Inputs.begin(), At.Inputs.end());
+  }
+  return std::nullopt;
 }
 
 /// One call of a quantizer, however often it runs.
@@ -126,6 +147,8 @@ void Auditor::auditSite(Proposal &P) const {
       Upstream = traceAxes(U, /*PassesScales=*/true);
     for (const Value *Call : Calls) {
       std::optional<Finding> Problem = auditRole(*Call, R);
+      if (!Problem)
+        Problem = auditRepeat(*Call);
       if (!Problem)
         Problem = auditLayout(*Call, S.CacheLayouts.contains(Call)
                                          ? S.CacheLayouts.at(Call)

@@ -232,8 +232,10 @@ const Value *Interpreter::callUnseen(Op Kind, const Node &N,
     Result->Origins = 0;
   } else if (Kind == Op::External && !Result->isActivation())
     Result->Origins = uint64_t{1} << ExternalOrigin;
+  // torch::load fills a list too.
+  bool Loads = Result->IsWeight && N.Kind == Node::Library;
   for (const Node &Argument : N.Children)
-    if (Argument.Mutable && Argument.Type == Node::Tensor &&
+    if (Argument.Mutable && (Argument.Type == Node::Tensor || Loads) &&
         (Argument.Kind == Node::Variable || Argument.Kind == Node::Field))
       assign(Argument, Result);
   return N.Type == Node::Scalar ? make(Op::Scalar, N) : Result;

@@ -122,6 +122,17 @@ void Follower::moveAxes(Track &T, const Value &V) const {
                        : readMove(*T.Score, T.Possible, V);
 }
 
+/// The axes of a whole tensor, given those of what was written into its view.
+void leaveView(Readings &Possible, const Value &View) {
+  if (llvm::is_contained({Op::Reshape, Op::Flatten, Op::Unflatten}, View.Kind))
+    Possible.clear();
+  if (!has(View.Kind, trait::Permutes))
+    return;
+  for (Reading &R : std::exchange(Possible, {}))
+    for (const Axes &Labels : axesBefore(View, R.Labels))
+      Possible.emplace_back(R).Labels = Labels;
+}
+
 /// Calls out of sight may add up to a softmax. Past a layer and one more
 /// obstacle, nothing is left to say.
 bool obstruct(Track &T, const Value &V) {
@@ -269,6 +280,9 @@ bool Follower::advance(Track &T, const Value &V, unsigned Input) {
       return true;
     break;
   case Op::Write:
+    if (V.View && Input == 1)
+      leaveView(T.Possible, *V.View);
+    [[fallthrough]];
   case Op::Concat:
   case Op::Stack:
     T.IsJoined = true;

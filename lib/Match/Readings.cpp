@@ -59,6 +59,7 @@ private:
   void addFlattened(Reading From, Readings &All) const;
   void addUnshaped(Reading From, Readings &All) const;
   bool mayBeSingle(unsigned Side) const;
+  bool showsBatchChange(size_t FromRank) const;
   bool isOnly(const Length &Size, unsigned Side) const {
     return Size.equals(Tokens[Side]) && !Size.equals(Tokens[1 - Side]);
   }
@@ -102,6 +103,18 @@ bool Regrouping::mayBeSingle(unsigned Side) const {
   return sideOf(Before.Labels) == std::nullopt &&
          countTokens(Before.Labels) == 2 && !Tokens[Side].isMany() &&
          !Tokens[0].equals(Tokens[1]) && Before.Normalized != SideLabels[Side];
+}
+
+/// Whether the sizes before the last two show that batch axes were merged, or
+/// that one was added.
+bool Regrouping::showsBatchChange(size_t FromRank) const {
+  return llvm::any_of(
+      known(listOf(V.input(1))).drop_back(2), [&](const Value *Size) {
+        if (FromRank == 2)
+          return Length::of(*Size).isOne();
+        return Size->Kind == Op::Integer ? Size->Number != 1
+                                         : Size->Syntax->Kind == Node::Operator;
+      });
 }
 
 void Regrouping::addReshaped(Reading From, Readings &All) const {
@@ -150,6 +163,10 @@ void Regrouping::addReshaped(Reading From, Readings &All) const {
         After->size() == 2 && (From.IsFolded || From.Labels.size() > 2);
     // Few people write a reshape that does nothing.
     From.Doubts += *After == From.Labels && After->size() <= 3 && !IsNamed;
+    // Nor is it proof that the reshape would do something at another rank.
+    From.Doubts += Score.Rank == 0 && !IsNamed && After->size() == 3 &&
+                   From.Labels.size() != 3 &&
+                   !showsBatchChange(From.Labels.size());
   }
   From.Labels = *After;
   add(All, std::move(From));

@@ -29,6 +29,15 @@ static bool agree(StringRef Given, StringRef Labels) {
   });
 }
 
+/// A rank above the usual counts only if no lower one has its channels last.
+static size_t highestLikelyRank(const std::set<Axes> &Possible) {
+  size_t Least = MaxRank;
+  for (StringRef Labels : Possible)
+    if (Labels.ends_with("d") && Labels.contains('t'))
+      Least = std::min(Least, Labels.size());
+  return std::max<size_t>(UsualMaxRank, Least);
+}
+
 bool Layout::fits(const std::set<Axes> &Possible) const {
   std::map<size_t, bool> ByRank;
   for (const Axes &Labels : Possible)
@@ -36,6 +45,7 @@ bool Layout::fits(const std::set<Axes> &Possible) const {
         Labels == "d" ||
         llvm::any_of(expandPattern(Pattern, Labels.size()),
                      [&](const Axes &Given) { return agree(Given, Labels); });
+  ByRank.erase(ByRank.upper_bound(highestLikelyRank(Possible)), ByRank.end());
   return ByRank.empty() ||
          llvm::is_contained(llvm::make_second_range(ByRank), true);
 }

@@ -25,9 +25,22 @@ static const Expr &asWritten(const Expr &E) {
   return *IgnoreExprNodes(&E, IgnoreImplicitSingleStep, Step);
 }
 
+static Node weightOf(Node Layer) {
+  Node Weight;
+  Weight.Kind = Node::Library;
+  Weight.Name = "nn::weight";
+  Weight.Layer = std::make_shared<Node>(std::move(Layer));
+  return Weight;
+}
+
 Node Lowering::expression(const Expr &E) {
   const Expr &Written = asWritten(E);
   Node N = lowerExpression(Written);
+  // A ParameterList or a ParameterDict holds nothing but weights.
+  if ((N.Kind == Node::Field || N.Kind == Node::Variable) &&
+      StringRef(layerName(objectClass(Written.getType())))
+          .starts_with("nn::Parameter"))
+    N = weightOf(std::move(N));
   if (N.Type == Node::Other || classify(Written.getType()) != Node::Dependent)
     N.Type = classify(Written.getType());
   // Of the nodes that stand for this text, the innermost has the best place.
@@ -86,11 +99,8 @@ Node Lowering::lowerMember(const Expr *Object, std::string Name) {
   if (MayBePair && (Name == "first" || Name == "second"))
     return make(Node::Element, std::move(Whole),
                 numbered(make(Node::Integer), Name == "second"));
-  if (!layerName(Class).empty() && Name == "weight") {
-    Node Weight = named(make(Node::Library), "nn::weight");
-    Weight.Layer = std::make_shared<Node>(std::move(Whole));
-    return Weight;
-  }
+  if (!layerName(Class).empty() && Name == "weight")
+    return weightOf(std::move(Whole));
   return named(make(Node::Field, std::move(Whole)), std::move(Name));
 }
 

@@ -81,7 +81,20 @@ struct Folded : Module {
   }
 };
 
+struct WrittenThroughView : Module {
+  Tensor forward(Tensor a, Tensor b, Tensor c, Tensor s) {
+    s.transpose(1, 2).copy_(b.bmm(a.mT()));
+    // CHECK: k_bmm_quantizer(b).bmm(q_bmm_quantizer(a).mT())
+    return s.softmax(-1).bmm(c);
+    // CHECK: v_bmm_quantizer(c)
+  }
+};
+
 struct Unproved : Module {
+  Tensor sized(Tensor a, Tensor b, Tensor c, int n, int t) { return a.matmul(b.mT()).view({n, -1, t}).softmax(-1).bmm(c); }
+  // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
+  Tensor written(Tensor a, Tensor b, Tensor c, Tensor s) { s.view({-1, 1}).copy_(a.mm(b.t())); return s.softmax(-1).mm(c); }
+  // DIAG: :[[@LINE-1]]:{{.*}} [unknown-layout]
   Tensor row(Tensor a, Tensor b, Tensor c) { return a.mm(b.t()).view({1, -1}).softmax(1).mm(c); }
   // DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} q cannot be told from k [unknown-layout]
   Tensor flat(Tensor a, Tensor b, Tensor c) { return a.bmm(b).flatten(1).softmax(1).unsqueeze(1).bmm(c); }

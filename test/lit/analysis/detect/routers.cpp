@@ -8,6 +8,19 @@ Tensor fetch(const std::string& name);
 Tensor activate(const Tensor& x);
 static Tensor project(const Tensor& x, const Tensor& w) { return x.matmul(w.t()); }
 
+struct FromParameterList : Module {
+  torch::nn::ParameterList list;
+  Tensor forward(Tensor x) { return x.matmul(list[0]).softmax(-1).matmul(list->at(1)); }
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
+};
+
+struct FromArchive : Module {
+  std::vector<Tensor> stored;
+  explicit FromArchive(const std::string& path) { torch::load(stored, path); }
+  Tensor forward(Tensor x) { return x.matmul(stored[0]).softmax(-1).matmul(stored[1]); }
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
+};
+
 struct FromMap {
   std::map<std::string, Tensor> table;
   Tensor forward(Tensor x) {

@@ -27,6 +27,22 @@ struct MissingLayout : Rewritten {
   }
 };
 
+struct TransposedLater : Rewritten {
+  Tensor forward(Tensor q, Tensor k, Tensor v) {
+    k = k_bmm_quantizer(k);
+    // CHECK: :[[@LINE-1]]:{{.*}} warning: this call takes the layout to be "...td"{{.*}} [wrap-mismatch]
+    return scaled_dot_product_attention(q_bmm_quantizer(q), k.transpose(1, 2), v_bmm_quantizer(v));
+  }
+};
+
+struct Twice : Rewritten {
+  Tensor forward(Tensor q, Tensor k, Tensor v, bool early) {
+    if (early) k = k_bmm_quantizer(k);
+    return scaled_dot_product_attention(q_bmm_quantizer(q), k_bmm_quantizer(k), v_bmm_quantizer(v));
+    // CHECK: :[[@LINE-1]]:{{.*}} warning: this tensor has passed the same quantizer already [wrap-mismatch]
+  }
+};
+
 struct Traded : Rewritten {
   Tensor forward(Tensor q, Tensor k, Tensor v) {
     return scaled_dot_product_attention(v_bmm_quantizer(q), k_bmm_quantizer(k), q_bmm_quantizer(v));
@@ -85,4 +101,4 @@ struct Cached : Rewritten {
     // CHECK: :[[@LINE-1]]:{{.*}} warning: k passes 'v_bmm_quantizer'
   }
 };
-// CHECK: 0 to rewrite, 14 already, 0 skipped
+// CHECK: 0 to rewrite, 16 already, 0 skipped
