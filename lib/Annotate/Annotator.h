@@ -42,7 +42,7 @@ struct Subject {
 
   Matches Attention = {};
   /// For the calls of quantizers at a cache, the layouts that they may see.
-  llvm::DenseMap<const Value *, std::set<Axes>> CacheLayouts = {};
+  std::map<const Value *, std::set<Axes>> CacheLayouts = {};
   std::vector<Proposal> Sites = {};
   /// Wraps that version 0.1 wrote and this one does not. They keep their names.
   std::vector<Wraps> Retired = {};

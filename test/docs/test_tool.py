@@ -38,7 +38,7 @@ class Tool(UserTest):
         self.tool("-i", "--pack", "model.cpp", "--", *TORCH_FLAGS)
         self.assertEqual(self.read("model.cpp"), after)
 
-    @runs(blocks("diff", "docs/annotators.md#at-the-kv-cache"))
+    @runs(blocks("diff", "docs/cache-placement.md#quantizing-at-the-kv-cache"))
     def test_at_the_cache(self, sample):
         self.assert_rewrites(self.input("cache.cpp"), [sides(sample)], "--kv-at=cache")
 

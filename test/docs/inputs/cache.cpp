@@ -1,4 +1,4 @@
-// The code around the diff in docs/annotators.md.
+// The code around the diff in docs/cache-placement.md.
 #include <torch/torch.h>
 using torch::Tensor;
 
