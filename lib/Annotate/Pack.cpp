@@ -54,8 +54,6 @@ void addBuffers(const Subject &S, const ValueSet &Written, Proposal &P) {
     std::optional<std::string> Why = S.Options.WhyLocked(Path);
     if (Why)
       Why = Path + " " + *Why;
-    else if (S.Options.IsExcluded(Path))
-      Why = "--exclude names the file that writes it";
     else if (Root->Bytes.empty() || Root->InMacro || Root->Hazard ||
              !Root->mayBeTensor())
       Why = "the buffer is no expression of type Tensor where it is written";

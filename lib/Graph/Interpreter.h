@@ -74,7 +74,8 @@ private:
   void mutate(const Value *Tensor, const Value *Contents, const Node &N);
   /// V, as the value of N, so that this one use of it can be wrapped.
   const Value *read(const Node &N, const Value *V);
-  /// The same, for a variable that goes into a list or a struct.
+  /// The same, for a variable or a call's result that goes into a list or a
+  /// struct.
   const Value *readStored(const Node &N, const Value *V);
   Slot variable(unsigned Number) const;
   Slot member(const Value *Object, const Node &N);

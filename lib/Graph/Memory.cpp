@@ -77,7 +77,9 @@ const Value *Interpreter::read(const Node &N, const Value *V) {
 }
 
 const Value *Interpreter::readStored(const Node &N, const Value *V) {
-  return N.Kind == Node::Variable && V->isActivation() ? read(N, V) : V;
+  bool HasNoValue =
+      llvm::is_contained({Node::Variable, Node::Call, Node::Invoke}, N.Kind);
+  return HasNoValue && V->isActivation() ? read(N, V) : V;
 }
 
 Slot Interpreter::variable(unsigned Number) const {

@@ -244,6 +244,10 @@ Matches matchAttention(const Graph &G) {
     if (F.Score && F.Softmax && !F.Obstacle && !onlyScales(F) &&
         multipliesActivations(*F.Score))
       Weights.emplace(F.Context, F.Side);
+  llvm::DenseSet<const Value *> AfterSoftmax;
+  for (const Flow &F : Flows)
+    if (F.Softmax)
+      AfterSoftmax.insert(F.Context);
   for (Flow &F : Flows) {
     if (!sumsWeights(F))
       noteRetired(F, Result);
@@ -260,7 +264,8 @@ Matches matchAttention(const Graph &G) {
       BySoftmax[F.Softmax].push_back(std::move(F));
     else if (mayBeAttention(F))
       Result.Found.push_back({F, {}, obstruction(F)});
-    else if (std::optional<Finding> Miss = explainMiss(F))
+    else if (std::optional<Finding> Miss = explainMiss(F);
+             Miss && (F.Softmax || !AfterSoftmax.contains(F.Context)))
       Result.NearMisses.emplace_back(F, *Miss);
   }
 

@@ -128,7 +128,9 @@ size_t CacheFlow::findNewPart(const Value &Cat, const ValueList &Parts) const {
 void CacheFlow::findGivenPast(const Value &Cat) {
   ValueList Parts, Given;
   llvm::copy_if(tokenSources(Cat), std::back_inserter(Parts),
-                [](const Value *Part) { return !leavesOf(*Part).empty(); });
+                [](const Value *Part) {
+                  return !Part->IsWeight && !leavesOf(*Part).empty();
+                });
   llvm::copy_if(Parts, std::back_inserter(Given),
                 [](const Value *Part) { return isGiven(*Part); });
   if (Parts.size() < 2 || Given.empty())

@@ -70,6 +70,20 @@ void Tracer::run(const Use &Operand, const Axes &Labels) {
     }
 }
 
+/// As v is, of the fused projection that k comes from.
+bool isOtherPart(const Value &V, const CacheFlow &Flow, const Routes &Found) {
+  if ((V.Kind != Op::Slice && V.Kind != Op::Select) ||
+      Flow.holdsPast(*V.input(0)))
+    return false;
+  auto Whole = Found.Stops.find(V.input(0));
+  return Whole != Found.Stops.end() &&
+         llvm::none_of(Whole->second.Possible, [&](const Axes &Labels) {
+           std::optional<unsigned> Axis = axisOf(V.input(1), Labels.size());
+           return V.Syntax->Type == Node::Tensor && Axis &&
+                  Labels[*Axis] == 't';
+         });
+}
+
 /// What a call gives back is its next past, so far as it holds these tokens.
 void addHandedBack(const Storage &Left, const CacheFlow &Flow, Routes &Found) {
   for (const Frame *Call : Flow.HandingBack)
@@ -88,7 +102,7 @@ void addHandedBack(const Storage &Left, const CacheFlow &Flow, Routes &Found) {
         }
       if (Found.Stops.contains(V))
         Found.Kept.insert(V);
-      else
+      else if (!isOtherPart(*V, Flow, Found))
         Pending.append(V->Kind == Op::Object ? Left.membersOf(*V)
                        : V->Kind == Op::Tuple || V->Kind == Op::Phi
                            ? V->Inputs

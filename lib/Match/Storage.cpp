@@ -37,12 +37,14 @@ struct Path {
 
 } // namespace
 
-static bool mayBeSame(const Value &Member, const Kept &Left) {
+bool Storage::mayBeSame(const Value &Member, const Kept &Left) const {
   Path A(Member.Object), B(Left.In);
   if (!A.isGiven() && !B.isGiven())
     return A.Root == B.Root && A.Members == B.Members;
-  // A struct that the call makes is followed to where it goes.
-  if (!B.isGiven() && B.Root && B.Root->In && B.Root->In->root() == Left.Call)
+  // A struct that the call makes is followed to where it goes, unless that is
+  // to the caller.
+  if (!B.isGiven() && B.Root && B.Root->In && B.Root->In->root() == Left.Call &&
+      !(A.isGiven() && Returned.contains(B.Root)))
     return false;
   // Two methods may be given one object in any way.
   return Member.In->root()->Code != Left.Call->Code ||
@@ -50,10 +52,25 @@ static bool mayBeSame(const Value &Member, const Kept &Left) {
           A.Members == B.Members);
 }
 
+void Storage::noteReturned(const Frame &Call, const Value &V) {
+  bool IsRecord = V.Kind == Op::Object && V.Syntax->Kind == Node::Record;
+  if ((!IsRecord && V.Kind != Op::Tuple && V.Kind != Op::Phi) || !V.In ||
+      V.In->root() != &Call || !Returned.insert(&V).second)
+    return;
+  for (auto [Index, Part] : llvm::enumerate(V.Inputs)) {
+    if (const Node *Field = IsRecord ? &V.Syntax->Children[Index] : nullptr)
+      ByField[Field->Name].push_back(
+          &Initial.emplace_back(Kept{&Call, Part, Field, &V}));
+    noteReturned(Call, *Part);
+  }
+}
+
 Storage::Storage(const Graph &G) {
   for (const Kept &Left : G.Left) {
     if (Left.Field)
       ByField[Left.Field->Name].push_back(&Left);
+    else if (!Left.In)
+      noteReturned(*Left.Call, *Left.Contents);
     ByHolder[Left.In].push_back(&Left);
     ByContents[Left.Contents].push_back(&Left);
     ByCall[Left.Call].push_back(&Left);

@@ -5,6 +5,7 @@
 
 #include "Match/Tokens.h"
 
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace attnquant {
@@ -31,6 +32,13 @@ public:
 
 private:
   using KeptList = llvm::SmallVector<const Kept *, 2>;
+
+  void noteReturned(const Frame &Call, const Value &V);
+  bool mayBeSame(const Value &Member, const Kept &Left) const;
+
+  /// The structs that calls make and return, and their members as first given.
+  llvm::DenseSet<const Value *> Returned;
+  std::deque<Kept> Initial;
 
   llvm::StringMap<KeptList> ByField;
   llvm::DenseMap<const Value *, KeptList> ByHolder, ByContents;

@@ -93,8 +93,9 @@ bool isElement(const Value &V) {
 }
 
 const Node *expressionOf(const Value &V) {
+  // In `put(project(x))`, the projection is that expression already.
   if (V.Kind == Op::Argument)
-    return V.Written[0];
+    return expressionOf(*V.input(0)) == V.Written[0] ? nullptr : V.Written[0];
   const Node &N = *V.Syntax;
   // A member is made once, but read by many expressions.
   if (V.Kind == Op::Phi || V.Kind == Op::Write || !N.mayBeTensor() ||

@@ -150,6 +150,10 @@ std::variant<Wrap, Doubt> EntryChooser::wrap(const Value &V) const {
   std::set<Axes> Possible;
   for (const Value *Each : Taken.valuesOf(*Written)) {
     auto At = Own.Ways.Stops.find(Each);
+    // Each method is run twice, and the routes may know only one of the runs.
+    if (At == Own.Ways.Stops.end() && Each->In->Path == V.In->Path &&
+        Each->In->root() != V.In->root())
+      continue;
     const Value *Use =
         Other.Ways.Stops.contains(Each) || Own.Flow.holdsPast(*Each)
             ? Each

@@ -19,7 +19,7 @@ function(rewritten_models name)
   set(mirror "${CMAKE_CURRENT_BINARY_DIR}/${name}")
   # The stamp is the output, because the tool leaves a copy that has not changed alone.
   add_custom_command(OUTPUT "${mirror}.stamp"
-    BYPRODUCTS "${mirror}/catalog.cpp" "${mirror}/catalog.cpp.headers" "${mirror}.json"
+    BYPRODUCTS "${mirror}/catalog.cpp" "${mirror}.json"
     COMMAND attnquant ${ARGN} --root "${folder}" --output-dir "${mirror}" --stamp "${mirror}.stamp"
       --report "${mirror}.json" --cache-dir "${PROJECT_BINARY_DIR}/test/lit/cache"
       "${folder}/catalog.cpp" -- ${torch_flags}
@@ -29,7 +29,7 @@ function(rewritten_models name)
   target_sources(attnquant-caches-test PRIVATE "${mirror}.stamp" "${mirror}/catalog.cpp")
   set_source_files_properties("${mirror}/catalog.cpp" PROPERTIES
     COMPILE_DEFINITIONS cache_models=${name}
-    OBJECT_DEPENDS "${mirror}/catalog.cpp.headers")
+    OBJECT_DEPENDS "${mirror}.stamp")
 endfunction()
 
 rewritten_models(at_product)

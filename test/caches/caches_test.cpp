@@ -287,7 +287,6 @@ TEST_P(Cache, GivesWhatFakeQuantizationGives) {
   const Runs floats = run_all(*make(as_written::catalog(), kind.name));
   expect_outputs(run_all(*make(at_product::catalog(), kind.name)), floats, 0);
 
-  std::map<std::string, Runs> references;
   for (const bool is_inference : {false, true}) {
     SCOPED_TRACE(is_inference ? "inference mode" : "no-grad mode");
     const auto model = make(packed::catalog(), kind.name);
@@ -307,10 +306,7 @@ TEST_P(Cache, GivesWhatFakeQuantizationGives) {
       SCOPED_TRACE(preset.name);
       const Recipe recipe = Recipe::preset(preset.name);
       calibrate(*model, recipe);
-      Runs& expected = references[preset.name];
-      if (expected.empty()) {
-        expected = reference(*model, recipe);
-      }
+      const Runs expected = reference(*model, recipe);
       const Runs actual = run_all(*model);
       expect_outputs(actual, expected, kind.is_bfloat16 ? 2e-2 : 1e-3);
       // Floats would not pass. In bfloat16 only the bytes show that for int8.

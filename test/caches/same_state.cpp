@@ -66,7 +66,8 @@ void copy_statistics(
     attnquant::ModelRef at_cache,
     attnquant::ModelRef at_product,
     const Between& between) {
-  const auto sources = StateFile(at_cache).tables();
+  const StateFile source(at_cache);
+  const auto sources = source.tables();
   const StateFile file(at_product);
   for (const auto& [name, table] : file.tables()) {
     // Overloads have a set each at the product, and share one at the cache.
@@ -75,6 +76,10 @@ void copy_statistics(
       shared.erase(at, std::strlen("site2_"));
     }
     torch::Tensor rows = sources.at(shared);
+    // A product that folds its heads into the batch has one row for all.
+    if (table.size(0) == 1) {
+      rows = rows.copy_(rows[0].clone()).slice(0, 0, 1);
+    }
     TORCH_CHECK(
         table.size(0) % rows.size(0) == 0 && table.size(1) == rows.size(1),
         c10::str(name, " is ", rows.sizes(), " at the cache, but "),
@@ -85,5 +90,6 @@ void copy_statistics(
     const bool is_of_keys = name.find("k_bmm_quantizer") != std::string::npos;
     table.copy_(is_of_keys ? rows * between.key_factor : rows);
   }
+  source.load_into(at_cache);
   file.load_into(at_product);
 }

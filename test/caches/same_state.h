@@ -12,7 +12,8 @@ struct Between {
   double key_factor = 1;
 };
 
-/// `at_product` must be calibrated, and keeps its configuration.
+/// `at_product` must be calibrated, and keeps its configuration. Where it
+/// has one row of statistics for all heads, so has `at_cache` afterwards.
 void copy_statistics(
     attnquant::ModelRef at_cache,
     attnquant::ModelRef at_product,

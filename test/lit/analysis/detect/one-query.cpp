@@ -64,7 +64,6 @@ struct GrowingKeys : Module {
   Tensor past;
   Tensor forward(Tensor a, Tensor b, Tensor c) {
     return a.bmm(torch::cat({past, b}, 1).mT()).view({2, 1, -1}).softmax(-1).bmm(c);
-    // DIAG: :[[@LINE-1]]:{{.*}} [kv-cache]
     // CHECK: q_bmm_quantizer(a).bmm(k_bmm_quantizer(torch::cat({past, b}, 1)).mT()){{.*}}v_bmm_quantizer(c)
   }
 };
