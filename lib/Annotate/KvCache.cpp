@@ -206,7 +206,7 @@ std::optional<Doubt> CacheGroup::choose(Role R, const Consumers &Taken,
 }
 
 std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
-  WrappedCache Cache{S.Root, {}, {}, {}};
+  WrappedCache Cache{S.Root, {}, {}, {}, {}};
   llvm::SetVector<const Node *> Fields;
   for (Role R : CachedRoles) {
     const CachedOperand &Own = operand(R);
@@ -217,11 +217,14 @@ std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
       Cache.Wrapped.insert(Written);
     for (const Value *Call : Own.present(/*OverPast=*/false))
       Cache.Wrapped.insert(Call->Syntax);
-    for (const Value *V : Own.Flow.All)
+    for (const Value *V : Own.Flow.All) {
+      if (V->In)
+        Cache.Methods.insert(V->In->root()->Code);
       if (isMember(*V) && Own.Flow.Stored.contains(V))
         Fields.insert(V->Syntax);
       else if (Own.Flow.holdsPast(*V))
         Fields.set_union(Left.fieldsWith(*V));
+    }
   }
   Cache.Fields.assign(Fields.begin(), Fields.end());
   return S.Outside.find(Cache);
@@ -335,7 +338,12 @@ void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
 
   std::optional<OtherWriter> Writer =
       Fallback ? std::nullopt : findOtherWriter();
-  if (Writer && (Writer->PassesTwice || !S.Options.Pack)) {
+  // Only tokens that join packed ones are encoded.
+  bool EncodesFloats =
+      S.Options.Pack && llvm::any_of(Keys.Flow.All, [&](const Value *V) {
+        return joinsTokens(*V) && Keys.Flow.holdsPast(*V);
+      });
+  if (Writer && (Writer->PassesTwice || !EncodesFloats)) {
     Fallback = describeFallback(
         firstCached(), Key,
         {Writer->PassesTwice
@@ -376,6 +384,33 @@ void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
             "quantizers: they are encoded, but calibration does not see them",
             {{firstCached().Report.Score, "the cache is read here"}}});
   adopt();
+}
+
+/// Another object's attention has no sight of a cache that this class keeps
+/// for it.
+void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
+  const Frame *Inner = commonFrame(M.Way);
+  while (Inner->Caller && !Inner->Code->Class)
+    Inner = Inner->Caller;
+  if (!Inner->Caller || !S.owns(Inner->Caller) ||
+      S.All.Code.isSuppressed(*Inner->Caller->Code->File, Inner->Call->Offset))
+    return;
+  const Value *K = &M.Operands[Key].value();
+  CacheFlow Flow(Left, K);
+  auto IsMadeInside = [&](const Value *V) {
+    bool Makes = joinsTokens(*V) || (tokenSources(*V).empty() && !isBlank(*V));
+    for (const Frame *In = V->In; Makes && In; In = In->Caller)
+      if (In->Object == Inner->Object)
+        return true;
+    return false;
+  };
+  if (Flow.holdsPast(*K) && llvm::none_of(Flow.All, IsMadeInside))
+    S.Findings.push_back(
+        {finding::KvAtProduct,
+         Inner->Caller->place(*Inner->Call),
+         "k and v are wrapped at the product; the cache is kept here, but the "
+         "quantizers belong to the object that is called",
+         {{M.Way.Score->place(), "the product is here"}}});
 }
 
 std::vector<SiteRuns> collectSites(Subject &S, const Storage &Left) {
@@ -437,6 +472,9 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
             break;
           }
   }
+  for (const Match &M : S.Attention.Found)
+    if (S.Options.KvAtCache && !M.Problem && !S.owns(M.Way))
+      remarkOnOuterCache(S, Left, M);
   joinOverloads(S, Cached);
 }
 

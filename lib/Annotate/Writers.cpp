@@ -60,6 +60,10 @@ static bool isInModule(const Index &All, const WrappedCache &Cache,
   return llvm::is_contained(All.withBases(*Cache.Module), All.classOf(F));
 }
 
+static std::string unqualifiedHolder(const Node &Field) {
+  return Field.Holder.substr(Field.Holder.rfind(':') + 1);
+}
+
 std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
   llvm::SetVector<const Function *> Reached;
   auto Want = [&](const Function &F) {
@@ -70,8 +74,8 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
     for (auto [F, Mention] : Mentions.lookup(Field->Name))
       if (isSameField(*Field, *Mention)) {
         Reached.insert(F);
-        Wanted.insert({Lead::Wants::Callers, Field->Name, Field->Holder,
-                       F->Decl.Id.DeclaredIn});
+        Wanted.insert({Lead::Wants::Callers, Field->Name,
+                       unqualifiedHolder(*Field), F->Decl.Id.DeclaredIn});
       }
   if (Cache.Fields.empty())
     for (const Function *Method : All.methods(*Cache.Module))
@@ -90,7 +94,7 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
     // The methods of a cache class are judged by what they are given.
     if (llvm::none_of(Cache.Fields, [&](const Node *Field) {
           return !F.Decl.IsModuleMethod && !F.Decl.Class.empty() &&
-                 F.Decl.Class == Field->Holder;
+                 F.Decl.Class == unqualifiedHolder(*Field);
         }))
       Suspects.push_back(&F);
   }
@@ -115,7 +119,12 @@ private:
     bool IsGiven = false;
   };
 
+  void findAssignments();
   bool isInside(const Value &V) const;
+  bool isAssigned(const Value &V) const {
+    return isTensor(V.Kind) && Assigned.contains(expressionOf(V)) &&
+           !isInside(V);
+  }
   bool isServed(const Value &V) const;
   Passes atLeaf(const Value &V) const;
   Passes count(const Value &V) const;
@@ -125,11 +134,39 @@ private:
   const WrappedCache &Cache;
   const Neighbour &In;
   llvm::DenseMap<const Value *, Passes> Counts;
+  /// The expressions that are assigned to what may be the cache.
+  llvm::DenseSet<const Node *> Assigned;
 };
+
+void Writers::Check::findAssignments() {
+  llvm::SmallPtrSet<const Function *, 16> Seen;
+  for (const Frame &Call : In.G.Frames) {
+    // A struct that is made from parameters is the past, handed on.
+    if (Call.Code->IsConstructor || !Seen.insert(Call.Code).second)
+      continue;
+    auto IsCache = [&](const Node &Target) {
+      if (Target.Kind == Node::Field)
+        return llvm::any_of(Cache.Fields, [&](const Node *Field) {
+          return isSameField(*Field, Target);
+        });
+      return Cache.Fields.empty() && Target.Kind == Node::Variable &&
+             llvm::is_contained(Call.Code->Outputs, Target.Number);
+    };
+    Call.Code->forEachNode([&](const Node &N) {
+      if (N.Kind != Node::Assign)
+        return;
+      const Node *Target = &N.Children[0];
+      while (Target->Kind == Node::Element)
+        Target = &Target->Children[0];
+      if (IsCache(*Target))
+        Assigned.insert(&N.Children[1]);
+    });
+  }
+}
 
 bool Writers::Check::isInside(const Value &V) const {
   for (const Frame *F = V.In; F; F = F->Caller)
-    if (isInModule(Outer.All, Cache, *F->Code))
+    if (Cache.Methods.contains(F->Code))
       return true;
   return false;
 }
@@ -139,7 +176,8 @@ bool Writers::Check::isServed(const Value &V) const {
   if (isInside(V))
     return false;
   for (const Frame *F = V.In; F && F->Caller; F = F->Caller)
-    if (F->Code->Class && Outer.attends(*F->Code))
+    if (F->Code->Class && !isInModule(Outer.All, Cache, *F->Code) &&
+        Outer.attends(*F->Code))
       return true;
   return false;
 }
@@ -175,6 +213,9 @@ Writers::Check::Passes Writers::Check::count(const Value &V) const {
     Sum.Once |= Part.Once;
     Sum.IsGiven |= Part.IsGiven;
   }
+  if (isAssigned(V) && std::exchange(Sum.IsGiven, false) && !Sum.Once &&
+      !Sum.Never)
+    Sum.Never = &V;
   if (Sum.Never && !report(*Sum.Never, false))
     Sum.Never = nullptr;
   if (!isTensor(V.Kind) || !Cache.Wrapped.contains(expressionOf(V)))
@@ -207,32 +248,23 @@ std::optional<OtherWriter> Writers::Check::run() {
         Ends.push_back(V.input(Side));
   // Where the products are out of sight, any object of the class may be the
   // cache.
-  llvm::DenseSet<const Value *> Assigned;
   bool SeesProducts = !Ends.empty();
   for (const Kept &Left : In.G.Left)
-    if (Left.Field && llvm::any_of(Cache.Fields, [&](const Node *Field) {
+    if (!SeesProducts && Left.Field &&
+        llvm::any_of(Cache.Fields, [&](const Node *Field) {
           return isSameField(*Field, *Left.Field);
-        })) {
-      if (!SeesProducts)
-        Ends.push_back(Left.Contents);
-      // A struct that is made from parameters is the past, handed on.
-      if (!Left.In || Left.In->Kind != Op::Object || !Left.In->In ||
-          Left.In->In->root() != Left.Call)
-        Assigned.insert(Left.Contents);
-    }
+        }))
+      Ends.push_back(Left.Contents);
+  findAssignments();
 
   CacheFlow Flow(In.Left, Ends);
   for (const Value *V : Flow.All) {
     Counts[V] = count(*V);
     llvm::append_range(Ends, In.Left.keptIn(*V));
-    if (Assigned.contains(V))
-      Ends.push_back(V);
   }
   for (const Value *End : Ends) {
     Passes Sum = Counts.lookup(End);
-    if (Sum.IsGiven && Assigned.contains(End) && End->Kind == Op::Read &&
-        !isInside(*End) && !Sum.Never)
-      Sum.Never = End;
+
     if (const Value *At = Sum.Twice ? Sum.Twice : Sum.Never)
       if (std::optional<OtherWriter> Found = report(*At, At == Sum.Twice))
         return Found;

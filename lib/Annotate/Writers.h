@@ -14,6 +14,8 @@ struct WrappedCache {
   const Class *Module = nullptr;
   /// The members that hold it. Without any, the module's callers do.
   std::vector<const Node *> Fields;
+  /// The module's methods whose writes have been followed.
+  llvm::DenseSet<const Function *> Methods;
   /// The module's products, with the side of k or v.
   std::set<std::pair<const Node *, unsigned>> Products;
   /// The expressions that pass the k or the v quantizer.

@@ -11,7 +11,8 @@ void Interpreter::noteLeftBehind(const Frame &Call, size_t Mark) {
     if (const Node *Field = MemberSyntax.lookup(S))
       G.Left.push_back({&Call, contents(V), Field, Whole});
     else if (S.first == &Call &&
-             llvm::is_contained(Call.Code->Outputs, S.second))
+             llvm::is_contained(Call.Code->Outputs, S.second) &&
+             V != RootParameters.lookup(S.second))
       G.Left.push_back(
           {&Call, contents(V), nullptr, RootParameters.lookup(S.second)});
     else if (S != Store::contentsOf(Whole) || Whole->Kind != Op::Input)

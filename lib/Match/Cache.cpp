@@ -172,8 +172,17 @@ void CacheFlow::findGivenAlternatives() {
   for (const Value *Choice : All) {
     if (Choice->Kind != Op::Phi || !Choice->In || InJoins.contains(Choice))
       continue;
-    auto Made = llvm::find_if(Choice->Inputs, [](const Value *Option) {
-      return !leavesOf(*Option).empty() && !isGiven(*Option);
+    // A reference that is assigned holds the past, wherever its tokens are
+    // from.
+    auto IsAssigned = [&](const Value *Option) {
+      return llvm::any_of(leavesOf(*Option), [&](const Value *Leaf) {
+        return Left.isAssigned(*Leaf);
+      });
+    };
+    bool HasReference = llvm::any_of(Choice->Inputs, IsAssigned);
+    auto Made = llvm::find_if(Choice->Inputs, [&](const Value *Option) {
+      return !leavesOf(*Option).empty() &&
+             (!isGiven(*Option) || (HasReference && !IsAssigned(Option)));
     });
     for (const Value *Option : Choice->Inputs)
       if (Made != Choice->Inputs.end() && isGiven(*Option) &&

@@ -118,7 +118,12 @@ Routes traceRoutes(const Storage &Left, const CacheFlow &Flow,
   for (const Use *U : Operands) {
     std::optional<Doubt> Misfit;
     bool HasFit = false;
-    for (const Axes &Labels : expandPattern(U->Layout, U->value().Rank)) {
+    for (Axes Labels : expandPattern(U->Layout, U->value().Rank)) {
+      // As the quantizer at the product would take it.
+      if (size_t Last = Labels.rfind(BatchAxis);
+          llvm::count(Labels, BatchAxis) > 1 &&
+          !llvm::is_contained(Labels, 'h'))
+        Labels[Last] = 'h';
       if (HasFit && Labels.size() > UsualMaxRank)
         break;
       Tracer AtRank(Left, Flow);

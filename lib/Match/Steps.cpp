@@ -19,6 +19,10 @@ constexpr char AnyEntry = '*';
 Axes Trail::layout() const {
   Axes Plain = Labels;
   std::replace_if(Plain.begin(), Plain.end(), llvm::isUpper, BatchAxis);
+  // In its usual place, the head axis needs no name.
+  if (StringRef Inner = StringRef(Plain).ltrim(BatchAxis);
+      Inner == "htd" || Inner == "hdt")
+    Plain[Plain.find('h')] = BatchAxis;
   return Plain;
 }
 
@@ -151,12 +155,35 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
     if (CutsChannels || (HoldsPast && MakesTokens) ||
         !llvm::is_contained(Labels, 'd'))
       continue;
-    if (Axis && Entry != AnyEntry && V.Kind != Op::Slice)
+    bool TakesToken = Axis && T.IsOneOfMany && V.Kind == Op::Select;
+    if (TakesToken)
+      Labels[*Axis] = 't';
+    else if (Axis && Entry != AnyEntry && V.Kind != Op::Slice)
       Labels[*Axis] = Entry;
-    Back.Sources.push_back({Input, {Labels, T.Picks, T.Stage}});
+    Back.Sources.push_back(
+        {Input, {Labels, T.Picks, T.Stage, T.IsOneOfMany && !TakesToken}});
     Back.Fits = true;
   }
   return Back;
+}
+
+static bool mentions(const Node &N, const Node &Variable) {
+  return (N.Kind == Node::Variable && N.Number == Variable.Number) ||
+         llvm::any_of(N.Children, [&](const Node &Part) {
+           return mentions(Part, Variable);
+         });
+}
+
+/// As in `cache.select(2, at + i).copy_(k.select(2, i))`.
+static bool sharesIndex(const Value &View, const Value *Source) {
+  while (isAlias(Source->Kind) || Source->Kind == Op::Write)
+    Source = Source->input(Source->Kind == Op::Write);
+  const Node &Index = Source->Syntax->Children.empty()
+                          ? *Source->Syntax
+                          : Source->Syntax->Children.back();
+  return Source->Kind == Op::Select && Source->In == View.In &&
+         Index.Kind == Node::Variable &&
+         mentions(View.Syntax->Children.back(), Index);
 }
 
 static Step throughWrite(const Value &V, Trail T) {
@@ -178,6 +205,9 @@ static Step throughWrite(const Value &V, Trail T) {
     std::optional<Axes> Viewed = axesAfter(*View, T.Labels);
     if (!Viewed || !llvm::is_contained(*Viewed, 'd'))
       return {{}, false};
+    T.IsOneOfMany |= llvm::is_contained(T.Labels, 't') &&
+                     !llvm::is_contained(*Viewed, 't') &&
+                     sharesIndex(*View, V.input(1));
     T.Labels = *Viewed;
     std::replace(T.Labels.begin(), T.Labels.end(), UnitAxis, BatchAxis);
   }

@@ -21,6 +21,9 @@ struct Trail {
   /// Paging shows between the product and the latest write.
   enum Stages { Read, Regrouped, Stored } Stage = Read;
 
+  /// A loop takes this token out of several, to write them one by one.
+  bool IsOneOfMany = false;
+
   bool isLost() const { return Labels.empty(); }
   /// In layout letters alone.
   Axes layout() const;

@@ -18,7 +18,7 @@ Node Lowering::numbered(Node N, int64_t Number) {
 
 std::string Lowering::holderOf(const ValueDecl &Member) {
   const auto *Class = dyn_cast<NamedDecl>(Member.getDeclContext());
-  return Class ? Class->getNameAsString() : "";
+  return Class ? Class->getQualifiedNameAsString() : "";
 }
 
 Node Lowering::field(const ValueDecl &Member, Node Child) {

@@ -116,8 +116,8 @@ struct Node {
   Range Bytes = {};
   int64_t Number = 0;
   std::string Name = {};
-  /// For a Field, the class that declares it, if that is known. For a call of
-  /// a layer, the LayerQuantizers that it already goes through.
+  /// For a Field, the qualified class that declares it, if that is known. For a
+  /// call of a layer, the LayerQuantizers that it already goes through.
   std::string Holder = {};
   std::shared_ptr<const Declaration> Callee = {};
   std::vector<Node> Children = {};

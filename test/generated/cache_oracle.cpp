@@ -229,16 +229,19 @@ class Trial {
     if (model == sample_.original) {
       return std::nullopt;
     }
-    std::set<Placement> found;
+    std::array<std::set<Placement>, 2> found;
     run(model, [&](ModelRef quantizers, const Loop&) {
       for (const auto& [name, each] : attnquant::named_quantizers(quantizers)) {
         if (!name.ends_with("q_bmm_quantizer")) {
-          found.insert(each.placement());
+          found[name.ends_with("v_bmm_quantizer")].insert(each.placement());
         }
       }
     });
-    require(found.size() == 1, "k and v are not in one place");
-    return *found.begin();
+    require(
+        !found[0].empty() && found[0] == found[1],
+        "k and v are not in one place");
+    // A submodule that sees only the prompt has its own, at the product.
+    return *found[0].rbegin();
   }
 
   /// Rounds with one scale along `axis`, and leaves the tokens rotated.
@@ -246,24 +249,28 @@ class Trial {
     const auto pass = [axis](const Tensor& x) {
       return round_along(hadamard(x), axis);
     };
-    Change change;
-    if (is_at_cache) {
-      change.stored = [&](std::vector<Tensor> chunks) {
-        std::ranges::transform(chunks, chunks.begin(), pass);
-        return Change::joined(chunks);
-      };
-    } else {
-      change.seen = pass;
-    }
+    const auto in_chunks = [&](std::vector<Tensor> chunks) {
+      std::ranges::transform(chunks, chunks.begin(), pass);
+      return Change::joined(chunks);
+    };
+    // A loop that writes token by token may also be wrapped inside.
+    const auto one_by_one = [&](const std::vector<Tensor>& chunks) {
+      return in_chunks(Change::joined(chunks).split(1, kToken));
+    };
     const std::string_view name = kRoles.substr(role, 1);
     const Outputs actual = run_under(
         sample_.at_cache,
         rule(name, axis, "rotate: {enable: true, unpaired: true}"));
+    const auto gives = [&](const Change& change) {
+      return all_of(
+          actual,
+          role == kKeys ? expected(change, {}) : expected({}, change),
+          is_close);
+    };
     require(
-        all_of(
-            actual,
-            role == kKeys ? expected(change, {}) : expected({}, change),
-            is_close),
+        is_at_cache ? gives({in_chunks}) ||
+                          (truth_.writes_in_a_loop && gives({one_by_one}))
+                    : gives({.seen = pass}),
         c10::str(
             name,
             axis == kChannel
@@ -274,6 +281,7 @@ class Trial {
   /// An offset for each head must be the one that the product would find. The
   /// middle of the extremes does not depend on how often a token is seen.
   void check_heads() const {
+    bool has_heads = true;
     const auto calibrated = [&](Run model) {
       const c10::TempFile state = c10::make_tempfile();
       run(model, [&](ModelRef quantizers, const Loop& loop) {
@@ -281,6 +289,11 @@ class Trial {
         attnquant::quantize(
             quantizers, recipe(rule("kv", kChannel, bias)), loop);
         attnquant::save_state(quantizers, state.name);
+        for (const auto& [name, each] :
+             attnquant::named_quantizers(quantizers)) {
+          const Tensor offsets = each.bias();
+          has_heads &= !offsets.defined() || offsets.numel() > offsets.size(-1);
+        }
       });
       return run(model, [&](ModelRef quantizers, const Loop& loop) {
         attnquant::load_state(quantizers, state.name);
@@ -293,8 +306,9 @@ class Trial {
     } catch (const c10::Error&) {
       return; // Its products disagree on the number of heads.
     }
+    // A cache may tell heads apart that the product folds into the batch.
     require(
-        all_of(calibrated(sample_.at_cache), reference, is_close),
+        !has_heads || all_of(calibrated(sample_.at_cache), reference, is_close),
         "the heads are not those that the product gives");
   }
 

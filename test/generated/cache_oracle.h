@@ -18,6 +18,7 @@ struct Truth {
   /// If not zero, the product gets this many rows, and the mask hides the rest.
   int64_t rows = 0;
   bool first_step_only_writes = false;
+  bool writes_in_a_loop = false;
 };
 
 /// q, k, v and the mask.

@@ -62,6 +62,8 @@ constexpr const char* kPassedOn[] = {
     "concatenate",
     "einsum",
     "index_put",
+    "linear",
+    "linear.out",
     "repeat_interleave.self_Tensor",
     "repeat_interleave.self_int",
     "roll",
@@ -137,6 +139,13 @@ void run_on_floats(
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
 }
 
+/// Undefined unless `out` is an ordinary tensor of the result's kind.
+at::Tensor copied_to(const at::Tensor& out, const at::Tensor& result) {
+  return is_cpu_floats(out) && !is_packed(out) && out.dtype() == result.dtype()
+             ? out.resize_(result.sizes()).copy_(result)
+             : at::Tensor();
+}
+
 class OnCodes : public c10::OperatorKernel {
  public:
   using Operator = at::Tensor (*)(Arguments);
@@ -156,6 +165,9 @@ class OnCodes : public c10::OperatorKernel {
     };
     at::Tensor result =
         any(is_packed) && !any(needs_gradient) ? run_(arguments) : at::Tensor();
+    if (result.defined() && op.schema().arguments().back().is_out()) {
+      result = copied_to(arguments.back().toTensor(), result);
+    }
     if (result.defined()) {
       torch::jit::drop(*stack, count);
       stack->emplace_back(std::move(result));
@@ -191,8 +203,17 @@ constexpr std::pair<const char*, OnCodes::Operator> kOnCodes[] = {
     {"index_copy_", index_copy_codes},
     {"index_put_", index_put_codes},
     {"matmul", matmul_codes},
+    {"matmul.out", matmul_codes},
+    {"mm", mm_codes},
+    {"mm.out", mm_codes},
+    {"mv", mv_codes},
+    {"mv.out", mv_codes},
+    {"addmm", addmm_codes},
+    {"addmm.out", addmm_codes},
     {"bmm", bmm_codes},
+    {"bmm.out", bmm_codes},
     {"baddbmm", baddbmm_codes},
+    {"baddbmm.out", baddbmm_codes},
     {"scaled_dot_product_attention", attend_codes}};
 
 /// Gives the reason if it cannot, and else null.

@@ -54,6 +54,9 @@ void note_root(const at::Tensor& buffer);
 
 // These run the kernel.
 at::Tensor matmul_codes(Arguments arguments);
+at::Tensor mm_codes(Arguments arguments);
+at::Tensor mv_codes(Arguments arguments);
+at::Tensor addmm_codes(Arguments arguments);
 at::Tensor bmm_codes(Arguments arguments);
 at::Tensor baddbmm_codes(Arguments arguments);
 at::Tensor attend_codes(Arguments arguments);

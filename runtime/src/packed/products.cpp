@@ -224,6 +224,11 @@ at::Tensor batched_product_of(
              : at::Tensor();
 }
 
+bool have_ranks(Arguments arguments, int64_t left, int64_t right) {
+  return arguments[0].toTensor().dim() == left &&
+         arguments[1].toTensor().dim() == right;
+}
+
 at::Tensor in_dtype_of(const at::Tensor& model, const at::Tensor& x) {
   return x.defined() && x.dtype() != model.dtype() ? x.to(model.dtype()) : x;
 }
@@ -310,7 +315,26 @@ struct AttentionCall {
 
 at::Tensor matmul_codes(Arguments arguments) {
   const at::Tensor& left = arguments[0].toTensor();
-  return in_dtype_of(left, product_of(left, arguments[1].toTensor(), "matmul"));
+  const at::Tensor& right = arguments[1].toTensor();
+  at::Tensor product = product_of(
+      left.dim() == 1 ? left.unsqueeze(0) : left,
+      right.dim() == 1 ? right.unsqueeze(1) : right,
+      "matmul");
+  if (product.defined() && left.dim() == 1) {
+    product.squeeze_(-2);
+  }
+  if (product.defined() && right.dim() == 1) {
+    product.squeeze_(-1);
+  }
+  return in_dtype_of(left, product);
+}
+
+at::Tensor mm_codes(Arguments arguments) {
+  return have_ranks(arguments, 2, 2) ? matmul_codes(arguments) : at::Tensor();
+}
+
+at::Tensor mv_codes(Arguments arguments) {
+  return have_ranks(arguments, 2, 1) ? matmul_codes(arguments) : at::Tensor();
 }
 
 at::Tensor bmm_codes(Arguments arguments) {
@@ -339,6 +363,20 @@ at::Tensor baddbmm_codes(Arguments arguments) {
     product.add_(floats_of(addend, "baddbmm"), beta);
   }
   return in_dtype_of(left, product);
+}
+
+at::Tensor addmm_codes(Arguments arguments) {
+  if (!have_ranks(arguments.slice(1), 2, 2) ||
+      arguments[0].toTensor().dim() > 2) {
+    return {};
+  }
+  at::Tensor batch = baddbmm_codes(
+      {arguments[0],
+       arguments[1].toTensor().unsqueeze(0),
+       arguments[2].toTensor().unsqueeze(0),
+       arguments[3],
+       arguments[4]});
+  return batch.defined() ? batch.squeeze_(0) : batch;
 }
 
 at::Tensor attend_codes(Arguments arguments) {

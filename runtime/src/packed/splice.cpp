@@ -47,6 +47,7 @@ class Splicer {
   Splicer(Line& line, bool arrive) : line_(line), arrive_(arrive) {}
 
   void add(const Span& span, Age age) {
+    is_in_buffer_ |= age == Age::kLeftOver;
     if (!span.line && span.tokens > 0) {
       place({span.tokens}, age);
     }
@@ -81,17 +82,28 @@ class Splicer {
     }
     const Config& cfg = coding->codec()->cfg();
     const int64_t end_of_firsts = position_after(cfg.keep_first);
+    // Where a cat puts new tokens in front, positions do not show the first.
+    const bool is_prepended =
+        !is_in_buffer_ &&
+        !std::ranges::is_sorted(line_.exact, {}, &ExactToken::order);
+    if (is_prepended) {
+      std::ranges::sort(line_.exact, {}, &ExactToken::order);
+    }
     int64_t firsts = 0;
     c10::SmallVector<int64_t, 32> orders;
     for (ExactToken& token : line_.exact) {
-      const bool is_first = token.rank == ExactToken::kFirst ||
-                            (token.rank == ExactToken::kPerhapsFirst &&
-                             token.position < end_of_firsts);
+      const bool is_first =
+          token.rank == ExactToken::kFirst ||
+          (token.rank == ExactToken::kPerhapsFirst &&
+           (is_prepended ? orders.empty() : token.position < end_of_firsts));
       token.rank = is_first && firsts++ < cfg.keep_first ? ExactToken::kFirst
                                                          : ExactToken::kLatest;
       if (token.rank == ExactToken::kLatest) {
         orders.push_back(token.order);
       }
+    }
+    if (is_prepended) {
+      std::ranges::sort(line_.exact, {}, &ExactToken::position);
     }
     std::ranges::sort(orders, std::greater());
     orders.erase(std::ranges::unique(orders).begin(), orders.end());
@@ -180,6 +192,7 @@ class Splicer {
 
   Line& line_;
   const bool arrive_;
+  bool is_in_buffer_ = false;
 };
 
 /// Null if anything else may read it. The caller keeps others from copying

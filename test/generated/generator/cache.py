@@ -36,6 +36,7 @@ class Cache:
         self.methods = []  # The lines of those that `type` has.
         self.variables = {}  # By name, the caller's declarations.
         self.last_statement = None
+        self.is_written_in_a_loop = False
 
     def initializer(self, value):
         if not self.is_allocated:

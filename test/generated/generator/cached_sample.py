@@ -75,11 +75,12 @@ def generate(seed, number, plain=frozenset()):
         f".window = {cache.window()}",
         f".rows = {CAPACITY * cache.reads_unwritten_rows}",
         f".first_step_only_writes = {str(bool(writer)).lower()}",
+        f".writes_in_a_loop = {str(cache.is_written_in_a_loop).lower()}",
     ]
     place = "cache"
     if cache.growth == "none":
         place = "no cache"
-    elif is_outside or attention.order == "joined heads":
+    elif is_outside or attention.order == "joined heads" or source.multiplies_in_submodule:
         place = "product"
     text = "\n".join(source.declarations + lines) + "\n"
     return Sample(seed, number, choices, text, f"{{{', '.join(fields)}}}", place)

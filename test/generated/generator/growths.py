@@ -146,7 +146,9 @@ def write(f, cache, slots, start="start"):
         "{ auto rows = $.narrow(#, START, %); rows.copy_(@); }": 8,
         "for (int64_t n = 0; n < %; ++n) $.select(#, START + n).copy_(@.select(#, n));": 3,
     }
-    for_each(f, slots, f.choices.pick("write", writes).replace("START", start))
+    statement = f.choices.pick("write", writes)
+    cache.is_written_in_a_loop |= statement.startswith("for")
+    for_each(f, slots, statement.replace("START", start))
     if cache.reads_unwritten_rows:
         return [slot.value() for slot in slots]
     reads = {

@@ -88,4 +88,5 @@ def submodule(f, values, body):
         callee = f.member(Member(owner.name, name)) + ".forward"
     result = call(helper, callee, helper.take(values), body)
     f.source.declarations += owner.lines()
+    f.source.multiplies_in_submodule |= any(set("de") & set("".join(x.axes)) for x in values)
     return result

@@ -58,6 +58,7 @@ class Source:
         self.choices = choices
         self.sizes = dict(SIZES)
         self.declarations = []  # The lines above the class.
+        self.multiplies_in_submodule = False
         self.names = {}
         self.count = 0
         self.size_style = choices.pick("sizes", {"own": 30, "at the top": 50, "of an input": 20})
