@@ -146,6 +146,9 @@ void Auditor::auditSite(Proposal &P) const {
     if (!U.Layout.empty() && !isDead(U.Product->When))
       Upstream = traceAxes(U, /*PassesScales=*/true);
     for (const Value *Call : Calls) {
+      // Where k and v share a tensor, only the routes tell their calls apart.
+      if (S.CacheLayouts.contains(Call) && !hasRole(*Call, R))
+        continue;
       std::optional<Finding> Problem = auditRole(*Call, R);
       if (!Problem)
         Problem = auditRepeat(*Call);

@@ -288,7 +288,8 @@ void CacheGroup::adopt() {
   }
   for (Role R : CachedRoles)
     for (const Value *Call : operand(R).present(/*OverPast=*/false)) {
-      S.CacheLayouts[Call] = operand(R).Ways.Stops.at(Call).Possible;
+      if (hasRole(*Call, R))
+        S.CacheLayouts[Call] = operand(R).Ways.Stops.at(Call).Possible;
       if (std::optional<Member> Added = addedMember(*Call);
           Added && S.Options.Pack && Added->Argument == CacheArgument)
         firstCached().Packed.Upgrades.emplace_back(
@@ -395,8 +396,9 @@ void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
   if (!Inner->Caller || !S.owns(Inner->Caller) ||
       S.All.Code.isSuppressed(*Inner->Caller->Code->File, Inner->Call->Offset))
     return;
-  const Value *K = &M.Operands[Key].value();
-  CacheFlow Flow(Left, K);
+  // From here, the other object's layers may be unknown, and so the roles.
+  const Value *Values = M.Problem ? &M.Way.values() : &M.Operands[Val].value();
+  CacheFlow Flow(Left, Values);
   auto IsMadeInside = [&](const Value *V) {
     bool Makes = joinsTokens(*V) || (tokenSources(*V).empty() && !isBlank(*V));
     for (const Frame *In = V->In; Makes && In; In = In->Caller)
@@ -404,7 +406,7 @@ void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
         return true;
     return false;
   };
-  if (Flow.holdsPast(*K) && llvm::none_of(Flow.All, IsMadeInside))
+  if (Flow.holdsPast(*Values) && llvm::none_of(Flow.All, IsMadeInside))
     S.Findings.push_back(
         {finding::KvAtProduct,
          Inner->Caller->place(*Inner->Call),
@@ -435,13 +437,23 @@ std::vector<SiteRuns> collectSites(Subject &S, const Storage &Left) {
 }
 
 std::vector<std::vector<const SiteRuns *>>
-groupSites(ArrayRef<SiteRuns> Sites) {
+groupSites(const Subject &S, ArrayRef<SiteRuns> Sites) {
   llvm::IntEqClasses Joined(Sites.size());
   llvm::DenseMap<const Value *, unsigned> FirstSite;
   for (auto [Index, Site] : llvm::enumerate(Sites))
     for (Role R : CachedRoles)
       for (const Value *V : Site.flow(R).All)
         Joined.join(FirstSite.try_emplace(V, Index).first->second, Index);
+  // So are those that will share their quantizers.
+  for (auto [Index, Site] : llvm::enumerate(Sites))
+    for (auto [OtherIndex, Other] : llvm::enumerate(Sites.take_front(
+             Site.hasCache() && S.Options.KvAtCache ? Sites.size() : 0)))
+      if (const Proposal &A = *Site.Runs.front(), &B = *Other.Runs.front();
+          !Other.hasCache() &&
+          A.Operands[Query].In->Object == B.Operands[Query].In->Object &&
+          (areExclusive(A.Operands[Query].When, B.Operands[Query].When) ||
+           (S.Options.Pack && areAlternatives(S, *A.Attention, *B.Attention))))
+        Joined.join(Index, OtherIndex);
   Joined.compress();
   std::vector<std::vector<const SiteRuns *>> Groups(Joined.getNumClasses());
   for (auto [Index, Site] : llvm::enumerate(Sites))
@@ -456,7 +468,7 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
   std::vector<SiteRuns> Sites = collectSites(S, Left);
   llvm::DenseSet<const Proposal *> Cached;
   std::optional<Consumers> Taken;
-  for (const std::vector<const SiteRuns *> &Group : groupSites(Sites)) {
+  for (const std::vector<const SiteRuns *> &Group : groupSites(S, Sites)) {
     if (S.Root && llvm::any_of(Group, std::mem_fn(&SiteRuns::hasCache))) {
       CacheGroup(S, Left, Group)
           .place(Taken ? *Taken : Taken.emplace(S.G), AtProducts);
@@ -464,6 +476,12 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
         Cached.insert(Site->Runs.begin(), Site->Runs.end());
       continue;
     }
+    // Keys that come ready made may be from a caller's cache.
+    for (const SiteRuns *Site : Group)
+      for (const Value *V : Site->flow(Key).All)
+        if (S.Options.KvAtCache && V->Kind == Op::Input && V->In &&
+            V->isActivation())
+          S.Outside.wantCallers(*V->In->root()->Code);
     for (const SiteRuns *Site : Group)
       for (Role R : CachedRoles)
         if (Proposal &P = *Site->Runs.front(); S.Options.KvAtCache && isNew(P))
@@ -473,7 +491,7 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
           }
   }
   for (const Match &M : S.Attention.Found)
-    if (S.Options.KvAtCache && !M.Problem && !S.owns(M.Way))
+    if (S.Options.KvAtCache && !S.owns(M.Way))
       remarkOnOuterCache(S, Left, M);
   joinOverloads(S, Cached);
 }

@@ -60,16 +60,17 @@ static bool isInModule(const Index &All, const WrappedCache &Cache,
   return llvm::is_contained(All.withBases(*Cache.Module), All.classOf(F));
 }
 
+void Writers::wantCallers(const Function &F) {
+  Wanted.insert(
+      {Lead::Wants::Callers, F.Decl.Name, F.Decl.Class, F.Decl.Id.DeclaredIn});
+}
+
 static std::string unqualifiedHolder(const Node &Field) {
   return Field.Holder.substr(Field.Holder.rfind(':') + 1);
 }
 
 std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
   llvm::SetVector<const Function *> Reached;
-  auto Want = [&](const Function &F) {
-    Wanted.insert({Lead::Wants::Callers, F.Decl.Name, F.Decl.Class,
-                   F.Decl.Id.DeclaredIn});
-  };
   for (const Node *Field : Cache.Fields)
     for (auto [F, Mention] : Mentions.lookup(Field->Name))
       if (isSameField(*Field, *Mention)) {
@@ -80,7 +81,7 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
   if (Cache.Fields.empty())
     for (const Function *Method : All.methods(*Cache.Module))
       if (!Method->IsConstructor) {
-        Want(*Method);
+        wantCallers(*Method);
         Reached.set_union(Callers.lookup(Method));
       }
 
@@ -89,7 +90,7 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
     const Function &F = *Reached[I];
     if (isInModule(All, Cache, F) || attends(F))
       continue;
-    Want(F);
+    wantCallers(F);
     Reached.set_union(Callers.lookup(&F));
     // The methods of a cache class are judged by what they are given.
     if (llvm::none_of(Cache.Fields, [&](const Node *Field) {
@@ -256,6 +257,15 @@ std::optional<OtherWriter> Writers::Check::run() {
         }))
       Ends.push_back(Left.Contents);
   findAssignments();
+
+  // A write to one element of a list need not show in the next that is read.
+  ValueSet Read = CacheFlow(In.Left, Ends).All;
+  for (const Value &V : In.G.Values)
+    if (V.Kind == Op::Write && !Read.contains(&V) && joinsTokens(V) &&
+        llvm::any_of(upstream(V.input(0)), [&](const Value *Base) {
+          return Base->Kind == Op::Factory && Read.contains(Base);
+        }))
+      Ends.push_back(&V);
 
   CacheFlow Flow(In.Left, Ends);
   for (const Value *V : Flow.All) {

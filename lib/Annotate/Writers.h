@@ -33,6 +33,7 @@ public:
   explicit Writers(const Index &All) : All(All) {}
 
   std::optional<OtherWriter> find(const WrappedCache &Cache);
+  void wantCallers(const Function &F);
 
   /// The units that call or name these may hold more writers.
   std::set<Lead> Wanted;

@@ -149,7 +149,7 @@ void Interpreter::readAssigned(const Node &If) {
   findAssigned(If, false, Assigned);
   for (auto [Number, Name] : Assigned)
     if (const Value *V = State.get(variable(Number));
-        Name && V && isTensor(V->Kind) && V->isActivation()) {
+        Name && V && isTensor(V->Kind) && contents(V)->isActivation()) {
       Value *Read = make(Op::Read, *Name, contents(V));
       Read->Written.push_back(&If);
       Viewed[Read] = V;

@@ -79,7 +79,7 @@ const Value *Interpreter::read(const Node &N, const Value *V) {
 const Value *Interpreter::readStored(const Node &N, const Value *V) {
   bool HasNoValue =
       llvm::is_contained({Node::Variable, Node::Call, Node::Invoke}, N.Kind);
-  return HasNoValue && V->isActivation() ? read(N, V) : V;
+  return HasNoValue && contents(V)->isActivation() ? read(N, V) : V;
 }
 
 Slot Interpreter::variable(unsigned Number) const {

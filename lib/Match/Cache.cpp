@@ -81,6 +81,8 @@ void CacheFlow::storeLeaves(const Value &Part) {
 }
 
 bool CacheFlow::isHandedBack(const Value &Tokens) {
+  if (!Tokens.In)
+    return false;
   const Frame *Call = Tokens.In->root();
   ValueSet Returned = upstream(Left.handedBack(*Call), &Left);
   bool Is = llvm::any_of(leavesOf(Tokens), [&](const Value *Leaf) {
@@ -94,12 +96,17 @@ bool CacheFlow::isHandedBack(const Value &Tokens) {
 /// Of parts that are all given by the caller; past the end if nothing shows it.
 size_t CacheFlow::findNewPart(const Value &Cat, const ValueList &Parts) const {
   auto Leaf = [&](size_t Index) { return leavesOf(*Parts[Index]).front(); };
+  auto IsInList = [](const Value *Part) {
+    return llvm::any_of(upstream(Part),
+                        [](const Value *V) { return isElement(*V); });
+  };
   // The first step has the new tokens alone.
   auto StandsAlone = [&](size_t Index) {
     return llvm::any_of(All, [&](const Value *Choice) {
       return Choice->Kind == Op::Phi && upstream(Choice).contains(&Cat) &&
              llvm::any_of(Choice->Inputs, [&](const Value *Option) {
-               return leavesOf(*Option) == ValueList{Leaf(Index)};
+               return leavesOf(*Option) == ValueList{Leaf(Index)} &&
+                      IsInList(Option) == IsInList(Parts[Index]);
              });
     });
   };
@@ -107,9 +114,7 @@ size_t CacheFlow::findNewPart(const Value &Cat, const ValueList &Parts) const {
     return !Left.isAssigned(*Leaf(Index));
   };
   auto IsLoose = [&](size_t Index) {
-    return !isMember(*Leaf(Index)) &&
-           llvm::none_of(upstream(Parts[Index]),
-                         [](const Value *V) { return isElement(*V); });
+    return !isMember(*Leaf(Index)) && !IsInList(Parts[Index]);
   };
   // Two habits that agree: new tokens are passed first, and joined last.
   auto IsUsual = [&](size_t Index) {

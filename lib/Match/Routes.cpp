@@ -119,11 +119,7 @@ Routes traceRoutes(const Storage &Left, const CacheFlow &Flow,
     std::optional<Doubt> Misfit;
     bool HasFit = false;
     for (Axes Labels : expandPattern(U->Layout, U->value().Rank)) {
-      // As the quantizer at the product would take it.
-      if (size_t Last = Labels.rfind(BatchAxis);
-          llvm::count(Labels, BatchAxis) > 1 &&
-          !llvm::is_contained(Labels, 'h'))
-        Labels[Last] = 'h';
+      nameHeadAxis(Labels);
       if (HasFit && Labels.size() > UsualMaxRank)
         break;
       Tracer AtRank(Left, Flow);

@@ -26,6 +26,15 @@ Axes Trail::layout() const {
   return Plain;
 }
 
+void nameHeadAxis(Axes &Labels) {
+  size_t Batch = Labels.find_first_of("td");
+  if (Batch > 1 && Batch + 2 == Labels.size() &&
+      !llvm::isUpper(Labels[Batch - 1]) && !StringRef(Labels).contains("hb")) {
+    std::ranges::replace(Labels, 'h', BatchAxis);
+    Labels[Batch - 1] = 'h';
+  }
+}
+
 static char letterFor(int64_t Index) {
   return Index >= 0 && Index < 26 ? static_cast<char>('A' + Index) : AnyEntry;
 }
@@ -85,8 +94,13 @@ static std::vector<Axes> beforeReshape(const Value &V, const Axes &Output) {
     // A single token's heads can be split with no transpose.
     bool MaySplit = Sizes && Length::of(*(*Sizes)[Token]).isOne() &&
                     (Rank == 0 || Rank < Output.size());
-    return MaySplit ? std::vector<Axes>()
-                    : expandPattern("." + Last.str(), Rank);
+    std::vector<Axes> All = expandPattern("." + Last.str(), Rank);
+    size_t Highest =
+        std::max<size_t>({Rank, UsualMaxRank, Output.size()}) + repeats(&Input);
+    llvm::erase_if(All, [&](const Axes &Labels) {
+      return MaySplit || Labels.size() > Highest;
+    });
+    return All;
   }
   if (Rank == 0 && repeats(&Input))
     Rank = Output.size() + 1;
@@ -110,6 +124,15 @@ static std::optional<unsigned> gatheredAxis(const Value &V, unsigned Rank) {
   return std::nullopt;
 }
 
+/// A reshape whose number of tokens is not that of some tensor.
+static bool mayMergePages(const Value &V, const Axes &Output) {
+  if (V.Kind != Op::Reshape || repeats(V.input(0)))
+    return false;
+  auto Sizes = listOf(V.input(1));
+  size_t Token = Output.find('t');
+  return !Sizes || Token >= Sizes->size() || (*Sizes)[Token]->Kind != Op::Size;
+}
+
 static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
   const Value *Input = V.input(0);
   auto Lose = [&](const char *Why) {
@@ -117,12 +140,12 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
         {{Input, {{}, T.Picks, T.Stage}}}, true, HoldsPast ? Why : nullptr};
   };
   unsigned Rank = T.Labels.size();
-  if (std::optional<unsigned> Axis = gatheredAxis(V, Rank);
-      Axis && (T.Stage == Trail::Regrouped ||
-               (T.Stage == Trail::Read && T.Labels[*Axis] == 't')))
-    return Lose(Paged);
-  if ((V.Kind == Op::Reshape || V.Kind == Op::Flatten) &&
-      T.Stage == Trail::Read && !repeats(Input))
+  // The trail goes on, since the cache may yet show that the rank is another.
+  std::optional<unsigned> Gathered = gatheredAxis(V, Rank);
+  bool IsPaged = HoldsPast && Gathered &&
+                 (T.Stage == Trail::Regrouped ||
+                  (T.Stage == Trail::Read && T.Labels[*Gathered] == 't'));
+  if (T.Stage == Trail::Read && mayMergePages(V, T.Labels))
     T.Stage = Trail::Regrouped;
 
   // The functions that give a list of parts.
@@ -135,7 +158,7 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
                                    : axesBefore(V, T.Labels);
   if (V.Kind == Op::Reshape && Possible.empty())
     return Lose(JoinsHeads);
-  Step Back{{}, false};
+  Step Back{{}, false, IsPaged ? Paged : nullptr};
   for (Axes &Labels : Possible) {
     std::optional<unsigned> Axis = namedAxis(V, Labels.size());
     bool Regroups =
@@ -155,6 +178,8 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
     if (CutsChannels || (HoldsPast && MakesTokens) ||
         !llvm::is_contained(Labels, 'd'))
       continue;
+    if (llvm::is_contained(T.Labels, 'h') && !llvm::is_contained(Labels, 'h'))
+      nameHeadAxis(Labels);
     bool TakesToken = Axis && T.IsOneOfMany && V.Kind == Op::Select;
     if (TakesToken)
       Labels[*Axis] = 't';

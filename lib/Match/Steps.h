@@ -11,6 +11,9 @@ namespace attnquant {
 constexpr const char *LostAxes =
     "its axes could not be followed back to the write";
 
+/// In the default layout, the last of several batch axes holds the heads.
+void nameHeadAxis(Axes &Labels);
+
 /// What is known of the tokens that are being followed, at one value.
 struct Trail {
   /// Empty once they are lost. A capital letter is an axis on which only one

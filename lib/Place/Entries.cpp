@@ -57,6 +57,18 @@ namespace {
 /// there.
 enum Passes : unsigned { Never = 1, Once = 2, Twice = 4 };
 
+/// What makes a tensor's statistics unfit for the tensor that it came from.
+enum Changes : unsigned { Repeated = 1, Scaled = 2, Folded = 4 };
+
+unsigned changeBy(const Value &V) {
+  if (has(V.Kind, trait::Repeats))
+    return Repeated;
+  if (movedInput(V) && !isMove(V.Kind))
+    return Scaled;
+  bool Merges = V.Kind == Op::Flatten || (V.Kind == Op::Reshape && V.Rank == 3);
+  return Merges ? Folded : 0U;
+}
+
 class EntryChooser : EntryRequest {
 public:
   explicit EntryChooser(const EntryRequest &Asked) : EntryRequest(Asked) {}
@@ -67,10 +79,13 @@ private:
   ArrayRef<const Value *> sources(const Value &V) const {
     return Own.Ways.Stops.at(&V).Sources.getArrayRef();
   }
+  bool hasPast(const Value &V) const { return !V.In || Own.Flow.holdsPast(V); }
   void countPasses();
   /// What reaches it, before any wrap of its own.
   unsigned incoming(const Value &V) const;
-  ValueSet findEnds() const;
+  ValueList findEnds() const;
+  unsigned changesBefore(const Value &V) const;
+  unsigned changesBeforeWraps() const;
   std::optional<Doubt> cover(const Value &End);
   std::variant<Wrap, Doubt> wrap(const Value &V) const;
   const Value *findOtherUse(const Value &V) const;
@@ -103,15 +118,34 @@ void EntryChooser::countPasses() {
   }
 }
 
-/// An operand that has no past is left to its wrap at the product, unless it
-/// shares one with the cache.
-ValueSet EntryChooser::findEnds() const {
-  ValueSet Ends = Own.Ways.Kept;
+unsigned EntryChooser::changesBefore(const Value &V) const {
+  unsigned All = 0;
+  for (const Value *Step : upstream(&V))
+    All |= changeBy(*Step);
+  return All;
+}
+
+unsigned EntryChooser::changesBeforeWraps() const {
+  unsigned All = 0;
+  for (const Value *V : llvm::make_first_range(Own.Ways.Stops))
+    if (Chosen.contains(expressionOf(*V)) ||
+        (isOperandQuantizer(*V) && !Own.Flow.holdsPast(*V)))
+      All |= changesBefore(*V);
+  return All;
+}
+
+/// The cache's come first. An operand that has no past is left to its wrap at
+/// the product, if that would see what the wraps at the cache see.
+ValueList EntryChooser::findEnds() const {
+  ValueList Ends(Own.Ways.Kept.begin(), Own.Ways.Kept.end()), Pastless;
+  unsigned AtCache = changesBeforeWraps();
   for (const Use *U : Own.Uses)
-    if (const Value *V = &U->value(); Own.Flow.holdsPast(*V) ||
-                                      U->Product->In->root() != V->In->root() ||
-                                      Counts.lookup(V) != Never)
-      Ends.insert(V);
+    if (const Value *V = &U->value();
+        hasPast(*V) || U->Product->In->root() != V->In->root())
+      Ends.push_back(V);
+    else if (Counts.lookup(V) != Never || (changesBefore(*V) & ~AtCache))
+      Pastless.push_back(V);
+  Ends.append(Pastless);
   return Ends;
 }
 
@@ -188,6 +222,8 @@ std::optional<Doubt> EntryChooser::cover(const Value &End) {
   // With the first objection on the way to each.
   std::map<const Value *, std::optional<Doubt>, IsEarlier> Pending = {
       {&End, std::nullopt}};
+  // One quantizer must not see heads here that it does not see there.
+  unsigned Avoided = hasPast(End) || Chosen.empty() ? 0 : ~changesBeforeWraps();
   while (!Pending.empty()) {
     auto Next = Pending.extract(std::prev(Pending.end()));
     const Value &V = *Next.key();
@@ -202,7 +238,7 @@ std::optional<Doubt> EntryChooser::cover(const Value &End) {
              llvm::any_of(sources(*Cat), IsBlankPart);
     });
     if (Counts.lookup(&V) == Never && !Own.Flow.holdsPast(V) && !IsPadded &&
-        !Retired.contains(expressionOf(V))) {
+        !Retired.contains(expressionOf(V)) && !(changesBefore(V) & Avoided)) {
       std::variant<Wrap, Doubt> Placed = wrap(V);
       const Wrap *W = std::get_if<Wrap>(&Placed);
       // A statement is the last resort.

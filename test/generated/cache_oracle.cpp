@@ -115,11 +115,12 @@ class Trial {
     const bool is_at_cache = placement == Placement::kCache;
     for (const size_t role : {kKeys, kValues}) {
       check_passes(role, kChannel, is_at_cache);
-      check_passes(role, kToken, is_at_cache);
+      // A loop may be wrapped inside, where each token is a call of its own.
+      if (!truth_.writes_in_a_loop) {
+        check_passes(role, kToken, is_at_cache);
+      }
     }
-    if (is_at_cache) {
-      check_heads();
-    }
+
     const bool is_packed = placement_of(sample_.packed) == Placement::kPacked;
     // A packed cache also encodes what another writer leaves in it.
     require(
@@ -134,6 +135,44 @@ class Trial {
       return "decoded: " + decoded;
     }
     return is_at_cache ? "cache" : "packed";
+  }
+
+  /// An offset for each head must be the one that the product would find. The
+  /// middle of the extremes does not depend on how often a token is seen.
+  bool has_the_heads_of_the_product() const {
+    // A cache that is filled once also observes tokens that it does not store.
+    if (truth_.holds == Holds::kFirstStep ||
+        placement_of(sample_.at_cache) != Placement::kCache) {
+      return true;
+    }
+    bool has_heads = true;
+    const auto calibrated = [&](Run model) {
+      const c10::TempFile state = c10::make_tempfile();
+      run(model, [&](ModelRef quantizers, const Loop& loop) {
+        const auto* bias = "bias: {-2: null, -4: null, method: max_min}";
+        attnquant::quantize(
+            quantizers, recipe(rule("kv", kChannel, bias)), loop);
+        attnquant::save_state(quantizers, state.name);
+        for (const auto& [name, each] :
+             attnquant::named_quantizers(quantizers)) {
+          const Tensor offsets = each.bias();
+          has_heads &= !offsets.defined() || offsets.numel() > offsets.size(-1);
+        }
+      });
+      return run(model, [&](ModelRef quantizers, const Loop& loop) {
+        attnquant::load_state(quantizers, state.name);
+        loop();
+      });
+    };
+    Outputs reference;
+    try {
+      reference = calibrated(sample_.at_product);
+    } catch (const c10::Error&) {
+      return true; // Its products disagree on the number of heads.
+    }
+    // A cache may tell heads apart that the product folds into the batch.
+    return !has_heads ||
+           all_of(calibrated(sample_.at_cache), reference, is_close);
   }
 
  private:
@@ -249,67 +288,29 @@ class Trial {
     const auto pass = [axis](const Tensor& x) {
       return round_along(hadamard(x), axis);
     };
-    const auto in_chunks = [&](std::vector<Tensor> chunks) {
-      std::ranges::transform(chunks, chunks.begin(), pass);
-      return Change::joined(chunks);
-    };
-    // A loop that writes token by token may also be wrapped inside.
-    const auto one_by_one = [&](const std::vector<Tensor>& chunks) {
-      return in_chunks(Change::joined(chunks).split(1, kToken));
-    };
+    Change change;
+    if (is_at_cache) {
+      change.stored = [&](std::vector<Tensor> chunks) {
+        std::ranges::transform(chunks, chunks.begin(), pass);
+        return Change::joined(chunks);
+      };
+    } else {
+      change.seen = pass;
+    }
     const std::string_view name = kRoles.substr(role, 1);
     const Outputs actual = run_under(
         sample_.at_cache,
         rule(name, axis, "rotate: {enable: true, unpaired: true}"));
-    const auto gives = [&](const Change& change) {
-      return all_of(
-          actual,
-          role == kKeys ? expected(change, {}) : expected({}, change),
-          is_close);
-    };
     require(
-        is_at_cache ? gives({in_chunks}) ||
-                          (truth_.writes_in_a_loop && gives({one_by_one}))
-                    : gives({.seen = pass}),
+        all_of(
+            actual,
+            role == kKeys ? expected(change, {}) : expected({}, change),
+            is_close),
         c10::str(
             name,
             axis == kChannel
                 ? " does not pass exactly once, with its channels last"
                 : " passes with the wrong token axis"));
-  }
-
-  /// An offset for each head must be the one that the product would find. The
-  /// middle of the extremes does not depend on how often a token is seen.
-  void check_heads() const {
-    bool has_heads = true;
-    const auto calibrated = [&](Run model) {
-      const c10::TempFile state = c10::make_tempfile();
-      run(model, [&](ModelRef quantizers, const Loop& loop) {
-        const auto* bias = "bias: {-2: null, -4: null, method: max_min}";
-        attnquant::quantize(
-            quantizers, recipe(rule("kv", kChannel, bias)), loop);
-        attnquant::save_state(quantizers, state.name);
-        for (const auto& [name, each] :
-             attnquant::named_quantizers(quantizers)) {
-          const Tensor offsets = each.bias();
-          has_heads &= !offsets.defined() || offsets.numel() > offsets.size(-1);
-        }
-      });
-      return run(model, [&](ModelRef quantizers, const Loop& loop) {
-        attnquant::load_state(quantizers, state.name);
-        loop();
-      });
-    };
-    Outputs reference;
-    try {
-      reference = calibrated(sample_.at_product);
-    } catch (const c10::Error&) {
-      return; // Its products disagree on the number of heads.
-    }
-    // A cache may tell heads apart that the product folds into the batch.
-    require(
-        !has_heads || all_of(calibrated(sample_.at_cache), reference, is_close),
-        "the heads are not those that the product gives");
   }
 
   /// Exact tokens, and keys that are rotated together with q. Returns the
@@ -381,6 +382,10 @@ std::string verdict(const Sample& sample) {
       return "float";
     }
     const std::string first = trials[0].verdict(), second = trials[1].verdict();
+    // Two branches may spell their heads differently, and one wrap serves both.
+    require(
+        std::ranges::any_of(trials, &Trial::has_the_heads_of_the_product),
+        "the heads are not those that the product gives");
     return first.starts_with("decoded") ? first : second;
   } catch (const std::exception& error) {
     const std::string message = error.what();

@@ -59,6 +59,9 @@ def classify(sample, passes, verdict):
     if isinstance(passes, ToolFailed):
         return Outcome.TOOL_FAILED, [str(passes)]
     said = passes.at_cache.said()
+    # One class of several may have been left alone, with a warning.
+    if "exactly once" in reason and any("is not quantized" in line for line in said):
+        return Outcome.REPORTED, said
     if word == "wrong":
         return Outcome.WRONG_EDIT, [reason, *said]
     for option, runs in (("--kv-at=cache", passes[1:4]), ("--pack", passes[4:7])):

@@ -26,7 +26,9 @@ def other_writer(attention, owner):
     """A function that takes the first step's tokens into the cache, or None."""
     cache = attention.cache
     weights = {"none": 82, "a method": 12, "a free function": 10 * cache.is_reached_from_outside()}
-    kind = "none" if cache.growth == "none" else owner.source.choices.pick("other writer", weights)
+    # Floats behind the codes count as the latest tokens, which in a prepended cache they are not.
+    is_alone = cache.growth in ("none", "prepended")
+    kind = "none" if is_alone else owner.source.choices.pick("other writer", weights)
     if kind == "none":
         return None
     f = Function(owner.source, owner) if kind == "a method" else FreeFunction(owner.source)
