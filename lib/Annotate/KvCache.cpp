@@ -220,6 +220,7 @@ std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
     for (const Value *V : Own.Flow.All) {
       if (V->In)
         Cache.Methods.insert(V->In->root()->Code);
+      Cache.IsWithCallers |= !isMember(*V) && Own.Flow.Stored.contains(V);
       if (isMember(*V) && Own.Flow.Stored.contains(V))
         Fields.insert(V->Syntax);
       else if (Own.Flow.holdsPast(*V))
@@ -227,6 +228,7 @@ std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
     }
   }
   Cache.Fields.assign(Fields.begin(), Fields.end());
+  Cache.IsWithCallers |= Fields.empty();
   return S.Outside.find(Cache);
 }
 

@@ -78,7 +78,7 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
         Wanted.insert({Lead::Wants::Callers, Field->Name,
                        unqualifiedHolder(*Field), F->Decl.Id.DeclaredIn});
       }
-  if (Cache.Fields.empty())
+  if (Cache.IsWithCallers)
     for (const Function *Method : All.methods(*Cache.Module))
       if (!Method->IsConstructor) {
         wantCallers(*Method);
@@ -150,7 +150,7 @@ void Writers::Check::findAssignments() {
         return llvm::any_of(Cache.Fields, [&](const Node *Field) {
           return isSameField(*Field, Target);
         });
-      return Cache.Fields.empty() && Target.Kind == Node::Variable &&
+      return Cache.IsWithCallers && Target.Kind == Node::Variable &&
              llvm::is_contained(Call.Code->Outputs, Target.Number);
     };
     Call.Code->forEachNode([&](const Node &N) {

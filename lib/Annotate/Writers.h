@@ -12,7 +12,7 @@ namespace attnquant {
 
 struct WrappedCache {
   const Class *Module = nullptr;
-  /// The members that hold it. Without any, the module's callers do.
+  /// The members that hold it.
   std::vector<const Node *> Fields;
   /// The module's methods whose writes have been followed.
   llvm::DenseSet<const Function *> Methods;
@@ -20,6 +20,8 @@ struct WrappedCache {
   std::set<std::pair<const Node *, unsigned>> Products;
   /// The expressions that pass the k or the v quantizer.
   llvm::DenseSet<const Node *> Wrapped;
+  /// The module's callers pass it as tensors of their own.
+  bool IsWithCallers = false;
 };
 
 struct OtherWriter {

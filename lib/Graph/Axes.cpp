@@ -241,6 +241,15 @@ unsigned inferRank(const Value &V) {
   case Op::Divide:
   case Op::Elementwise:
     return broadcastRank(V.Inputs);
+  case Op::Flatten: {
+    auto IsAbsentOr = [&](unsigned Index, int64_t Axis) {
+      const Value *Given = V.input(Index);
+      return !Given || (Given->Kind == Op::Integer && Given->Number == Axis);
+    };
+    if (IsAbsentOr(1, 0) && IsAbsentOr(2, -1))
+      return 1;
+    [[fallthrough]];
+  }
   default:
     if (!has(V.Kind, trait::MapsAxes) || First == 0)
       return 0;

@@ -73,8 +73,12 @@ const Value *Interpreter::enter(Frame New, ArrayRef<Node> Written,
       Left.push_back(State.get(variable(Number)));
   }
   noteRebinding(Written, Arguments);
-  for (auto [Argument, Before, After] : llvm::zip(Written, Passed, Left))
-    if (Argument.Mutable && After && After != Before)
+  // In a template, a call of a lambda does not say how it passes its arguments.
+  for (auto [Argument, Number, Before, After] :
+       llvm::zip(Written, Body.Parameters, Passed, Left))
+    if ((Argument.Mutable ||
+         (In.Closure && llvm::is_contained(Body.Outputs, Number))) &&
+        After && After != Before)
       assign(Argument, After);
   return In.Result;
 }

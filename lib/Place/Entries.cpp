@@ -57,21 +57,19 @@ namespace {
 /// there.
 enum Passes : unsigned { Never = 1, Once = 2, Twice = 4 };
 
-/// What makes a tensor's statistics unfit for the tensor that it came from.
-enum Changes : unsigned { Repeated = 1, Scaled = 2, Folded = 4 };
-
-unsigned changeBy(const Value &V) {
-  if (has(V.Kind, trait::Repeats))
-    return Repeated;
-  if (movedInput(V) && !isMove(V.Kind))
-    return Scaled;
-  bool Merges = V.Kind == Op::Flatten || (V.Kind == Op::Reshape && V.Rank == 3);
-  return Merges ? Folded : 0U;
+/// After such a step, a quantizer would see other heads or another range.
+bool changesStatistics(const Value &V) {
+  if (!isMove(V.Kind))
+    return movedInput(V) != nullptr;
+  if (V.Kind == Op::Slice || V.Kind == Op::Index)
+    return V.Syntax->Name == "index_select";
+  return !isAlias(V.Kind) && !has(V.Kind, trait::Permutes) &&
+         !llvm::is_contained({Op::Copy, Op::Cast, Op::Quantize}, V.Kind);
 }
 
 class EntryChooser : EntryRequest {
 public:
-  explicit EntryChooser(const EntryRequest &Asked) : EntryRequest(Asked) {}
+  explicit EntryChooser(const EntryRequest &Asked);
 
   std::variant<Entries, Doubt> run();
 
@@ -79,13 +77,16 @@ private:
   ArrayRef<const Value *> sources(const Value &V) const {
     return Own.Ways.Stops.at(&V).Sources.getArrayRef();
   }
-  bool hasPast(const Value &V) const { return !V.In || Own.Flow.holdsPast(V); }
+  /// A call around the past is the wrap at the product, which would go.
+  bool isWrapped(const Value &V) const {
+    return Chosen.contains(expressionOf(V)) ||
+           (isOperandQuantizer(V) && !Own.Flow.holdsPast(V));
+  }
   void countPasses();
   /// What reaches it, before any wrap of its own.
   unsigned incoming(const Value &V) const;
   ValueList findEnds() const;
-  unsigned changesBefore(const Value &V) const;
-  unsigned changesBeforeWraps() const;
+  unsigned changesAtCache() const;
   std::optional<Doubt> cover(const Value &End);
   std::variant<Wrap, Doubt> wrap(const Value &V) const;
   const Value *findOtherUse(const Value &V) const;
@@ -94,7 +95,26 @@ private:
   /// Tried, but a wrap further up serves its tokens.
   llvm::DenseSet<const Node *> Retired;
   llvm::DenseMap<const Value *, unsigned> Counts;
+  /// How many steps have changed a value's statistics since it was made.
+  llvm::DenseMap<const Value *, unsigned> Changes;
+  /// What is kept, and the operands that have a past.
+  ValueList CacheEnds;
 };
+
+EntryChooser::EntryChooser(const EntryRequest &Asked)
+    : EntryRequest(Asked),
+      CacheEnds(Own.Ways.Kept.begin(), Own.Ways.Kept.end()) {
+  for (const Use *U : Own.Uses)
+    if (const Value &V = U->value(); Own.Flow.holdsPast(V) || !V.In ||
+                                     V.In->root() != U->Product->In->root())
+      CacheEnds.push_back(&V);
+  for (const Value *V : llvm::make_first_range(Own.Ways.Stops)) {
+    unsigned Most = 0;
+    for (const Value *Source : sources(*V))
+      Most = std::max(Most, Changes.lookup(Source));
+    Changes[V] = Most + changesStatistics(*V);
+  }
+}
 
 unsigned EntryChooser::incoming(const Value &V) const {
   if (Own.Flow.Stored.contains(&V))
@@ -110,42 +130,34 @@ unsigned EntryChooser::incoming(const Value &V) const {
 void EntryChooser::countPasses() {
   for (const Value *V : llvm::make_first_range(Own.Ways.Stops)) {
     unsigned Seen = incoming(*V);
-    // A call around the past is the wrap at the product, which would go.
-    if (Chosen.contains(expressionOf(*V)) ||
-        (isOperandQuantizer(*V) && !Own.Flow.holdsPast(*V)))
+    if (isWrapped(*V))
       Seen = (Seen & Never ? Once : 0U) | (Seen & ~Never ? Twice : 0U);
     Counts[V] = Seen;
   }
 }
 
-unsigned EntryChooser::changesBefore(const Value &V) const {
-  unsigned All = 0;
-  for (const Value *Step : upstream(&V))
-    All |= changeBy(*Step);
-  return All;
-}
-
-unsigned EntryChooser::changesBeforeWraps() const {
-  unsigned All = 0;
-  for (const Value *V : llvm::make_first_range(Own.Ways.Stops))
-    if (Chosen.contains(expressionOf(*V)) ||
-        (isOperandQuantizer(*V) && !Own.Flow.holdsPast(*V)))
-      All |= changesBefore(*V);
-  return All;
+/// The most on the way to a wrap whose tokens enter the cache.
+unsigned EntryChooser::changesAtCache() const {
+  unsigned Most = 0;
+  llvm::SmallSetVector<const Value *, 16> Reached;
+  Reached.set_union(CacheEnds);
+  for (size_t I = 0; I < Reached.size(); ++I)
+    if (const Value &V = *Reached[I]; isWrapped(V))
+      Most = std::max(Most, Changes.lookup(&V));
+    else
+      Reached.set_union(sources(V));
+  return Most;
 }
 
 /// The cache's come first. An operand that has no past is left to its wrap at
 /// the product, if that would see what the wraps at the cache see.
 ValueList EntryChooser::findEnds() const {
-  ValueList Ends(Own.Ways.Kept.begin(), Own.Ways.Kept.end()), Pastless;
-  unsigned AtCache = changesBeforeWraps();
+  ValueList Ends = CacheEnds;
+  unsigned Allowed = changesAtCache();
   for (const Use *U : Own.Uses)
     if (const Value *V = &U->value();
-        hasPast(*V) || U->Product->In->root() != V->In->root())
+        Counts.lookup(V) != Never || Changes.lookup(V) > Allowed)
       Ends.push_back(V);
-    else if (Counts.lookup(V) != Never || (changesBefore(*V) & ~AtCache))
-      Pastless.push_back(V);
-  Ends.append(Pastless);
   return Ends;
 }
 
@@ -223,7 +235,8 @@ std::optional<Doubt> EntryChooser::cover(const Value &End) {
   std::map<const Value *, std::optional<Doubt>, IsEarlier> Pending = {
       {&End, std::nullopt}};
   // One quantizer must not see heads here that it does not see there.
-  unsigned Avoided = hasPast(End) || Chosen.empty() ? 0 : ~changesBeforeWraps();
+  unsigned Allowed =
+      llvm::is_contained(CacheEnds, &End) ? ~0U : changesAtCache();
   while (!Pending.empty()) {
     auto Next = Pending.extract(std::prev(Pending.end()));
     const Value &V = *Next.key();
@@ -238,7 +251,7 @@ std::optional<Doubt> EntryChooser::cover(const Value &End) {
              llvm::any_of(sources(*Cat), IsBlankPart);
     });
     if (Counts.lookup(&V) == Never && !Own.Flow.holdsPast(V) && !IsPadded &&
-        !Retired.contains(expressionOf(V)) && !(changesBefore(V) & Avoided)) {
+        !Retired.contains(expressionOf(V)) && Changes.lookup(&V) <= Allowed) {
       std::variant<Wrap, Doubt> Placed = wrap(V);
       const Wrap *W = std::get_if<Wrap>(&Placed);
       // A statement is the last resort.
@@ -282,6 +295,11 @@ std::variant<Entries, Doubt> EntryChooser::run() {
       break;
     }
   }
+  unsigned Allowed = changesAtCache();
+  for (const Value *Call : Own.present(/*OverPast=*/false))
+    if (Changes.lookup(Call) > Allowed)
+      return Doubt{"one call sees other heads or another range than the cache",
+                   Call};
   return std::move(Chosen);
 }
 

@@ -73,14 +73,18 @@ std::optional<Layout> summarize(const std::set<Axes> &Possible,
     if (ByRank.try_emplace(Labels.size(), Places).first->second != Places)
       return std::nullopt;
   }
-  auto Tail = [](StringRef Labels) { return Labels.ltrim(BatchAxis); };
+  auto Tail = [](StringRef Labels) {
+    Axes Rest = Labels.ltrim("bh").str();
+    std::ranges::replace(Rest, 'h', BatchAxis);
+    return Rest;
+  };
   if (llvm::all_of(Possible, [&](StringRef Labels) {
         return Tail(Labels) == Tail(*Possible.begin());
       }))
-    return Layout{nameHeads("." + Tail(*Possible.begin()).str())};
+    return Layout{nameHeads("." + Tail(*Possible.begin()))};
   auto Middle = [](StringRef Labels) {
     return Labels.consume_front("t") && Labels.consume_back("d") &&
-           Labels.ltrim(BatchAxis).empty();
+           Labels.ltrim("bh").empty();
   };
   if (llvm::all_of(Possible, Middle))
     return Layout{"t.d"};

@@ -145,7 +145,7 @@ class Trial {
         placement_of(sample_.at_cache) != Placement::kCache) {
       return true;
     }
-    bool has_heads = true;
+    std::set<int64_t> head_counts;
     const auto calibrated = [&](Run model) {
       const c10::TempFile state = c10::make_tempfile();
       run(model, [&](ModelRef quantizers, const Loop& loop) {
@@ -155,8 +155,9 @@ class Trial {
         attnquant::save_state(quantizers, state.name);
         for (const auto& [name, each] :
              attnquant::named_quantizers(quantizers)) {
-          const Tensor offsets = each.bias();
-          has_heads &= !offsets.defined() || offsets.numel() > offsets.size(-1);
+          if (const Tensor offsets = each.bias(); offsets.defined()) {
+            head_counts.insert(offsets.numel() / offsets.size(-1));
+          }
         }
       });
       return run(model, [&](ModelRef quantizers, const Loop& loop) {
@@ -170,9 +171,12 @@ class Trial {
     } catch (const c10::Error&) {
       return true; // Its products disagree on the number of heads.
     }
-    // A cache may tell heads apart that the product folds into the batch.
-    return !has_heads ||
-           all_of(calibrated(sample_.at_cache), reference, is_close);
+    // A cache may tell heads apart that the product folds into the batch, or
+    // takes for a batch.
+    const bool is_folded = std::exchange(head_counts, {}).contains(1);
+    const Outputs actual = calibrated(sample_.at_cache);
+    return is_folded || head_counts == std::set{size('h', 0)} ||
+           all_of(actual, reference, is_close);
   }
 
  private:

@@ -60,6 +60,11 @@ struct VectorByItsRank : Module {
   // CHECK: k_bmm_quantizer(b).matmul(q_bmm_quantizer(a, "d")){{.*}}v_bmm_quantizer(c)
 };
 
+struct Flattened : Module {
+  Tensor forward(Tensor a, Tensor b, Tensor c) { return b.matmul(a.flatten()).softmax(-1).matmul(c); }
+  // CHECK: k_bmm_quantizer(b).matmul(q_bmm_quantizer(a.flatten(), "d")){{.*}}v_bmm_quantizer(c)
+};
+
 struct GrowingKeys : Module {
   Tensor past;
   Tensor forward(Tensor a, Tensor b, Tensor c) {
