@@ -72,6 +72,7 @@ private:
                          bool IsOrdered = true);
   const Value *contents(const Value *Tensor) const;
   void mutate(const Value *Tensor, const Value *Contents, const Node &N);
+  const Value *asPair(const Value *Whole, const Node &N);
   /// V, as the value of N, so that this one use of it can be wrapped.
   const Value *read(const Node &N, const Value *V);
   /// The same, for a variable or a call's result that goes into a list or a

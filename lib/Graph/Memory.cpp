@@ -164,6 +164,20 @@ void Interpreter::bind(const Node &N) {
     State.set(Own, run(Source));
 }
 
+/// So that `past[0] = k` leaves `past[1]` apart from k.
+const Value *Interpreter::asPair(const Value *Whole, const Node &N) {
+  auto Subscript = [](int64_t Index) {
+    return Node{
+        .Kind = Node::Element,
+        .Children = {Node(), Node{.Kind = Node::Integer, .Number = Index}}};
+  };
+  static const std::array Subscripts = {Subscript(0), Subscript(1)};
+  Values Parts;
+  for (const Node &Each : Subscripts)
+    Parts.push_back(readElement(Whole, run(Each.Children[1]), Each));
+  return makeTuple(N, Parts);
+}
+
 void Interpreter::assign(const Node &Target, const Value *V) {
   switch (Target.Kind) {
   case Node::None:
@@ -182,6 +196,9 @@ void Interpreter::assign(const Node &Target, const Value *V) {
   case Node::Element: {
     Values Parts = runAll(Target.Children);
     const Value *Whole = Parts[0], *Index = Parts[1];
+    if (Index->Kind == Op::Integer && Whole->Kind != Op::Tuple &&
+        (Index->Number == 0 || Index->Number == 1))
+      Whole = asPair(Whole, Target);
     bool IsExact = Whole->Kind == Op::Tuple && Whole->IsOrdered &&
                    Index->Kind == Op::Integer && Whole->input(Index->Number);
     Values Elements = IsExact ? Values(Whole->Inputs) : flatten(Whole);

@@ -235,7 +235,7 @@ const Value *findCacheBehind(const Storage &Left, const CacheFlow &Flow,
   Reached.insert(&Leaf);
   for (size_t I = 0; I < Reached.size() && I < MaxVisits; ++I) {
     const Value &V = *Reached[I];
-    if (Flow.holdsPast(V) ||
+    if (Flow.holdsPast(V) || (!V.In && V.isActivation()) ||
         (joinsTokens(V) && CacheFlow(Left, &V).holdsPast(V)))
       return &V;
     // A projection makes other tokens, and positions may well count the past.

@@ -62,14 +62,25 @@ static std::optional<unsigned> namedAxis(const Value &View, unsigned Rank) {
                                                  : 0;
 }
 
-/// The entry that a view keeps of that axis, if it is a constant.
-static char keptEntry(const Value &View) {
-  const Value *Index = View.Kind == Op::Select ? View.input(2) : nullptr;
-  if (auto Items = listOf(View.input(1));
-      View.Kind == Op::Index && Items && !Items->empty())
-    Index = Items->front();
-  return Index && Index->Kind == Op::Integer ? letterFor(Index->Number)
-                                             : AnyEntry;
+/// For each axis of a view's input, the entry that it keeps, if that is a
+/// constant.
+static std::string keptEntries(const Value &View, unsigned Rank) {
+  std::string Entries(Rank, AnyEntry);
+  auto Note = [&](unsigned Axis, const Value *Index) {
+    if (Index && Index->Kind == Op::Integer)
+      Entries[Axis] = letterFor(Index->Number);
+  };
+  if (std::optional<unsigned> Axis = namedAxis(View, Rank);
+      Axis && View.Kind == Op::Select)
+    Note(*Axis, View.input(2));
+  if (auto Items = listOf(View.input(1)); View.Kind == Op::Index && Items)
+    for (auto [Axis, Item] : llvm::enumerate(Items->take_front(Rank))) {
+      if (Item->Syntax->Type != Node::Scalar && Item->Kind != Op::Integer &&
+          Item->Kind != Op::Scalar && Item->Syntax->Name != "Slice")
+        break;
+      Note(Axis, Item);
+    }
+  return Entries;
 }
 
 static bool isTokenOrChannel(char Label) {
@@ -152,7 +163,7 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
   bool IsList = V.Syntax->Kind == Node::Library &&
                 V.Syntax->Type == Node::Other &&
                 (V.Kind == Op::Slice || V.Kind == Op::Select);
-  char Entry = IsList ? takePick(T) : keptEntry(V);
+  char Pick = IsList ? takePick(T) : AnyEntry;
   std::vector<Axes> Possible = V.Kind == Op::Reshape
                                    ? beforeReshape(V, T.Labels)
                                    : axesBefore(V, T.Labels);
@@ -181,10 +192,13 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
     if (llvm::is_contained(T.Labels, 'h') && !llvm::is_contained(Labels, 'h'))
       nameHeadAxis(Labels);
     bool TakesToken = Axis && T.IsOneOfMany && V.Kind == Op::Select;
+    std::string Entries = keptEntries(V, Labels.size());
+    if (Axis && IsList && V.Kind == Op::Select)
+      Entries[*Axis] = Pick;
+    for (auto [Label, Entry] : llvm::zip(Labels, Entries))
+      Label = Entry == AnyEntry ? Label : Entry;
     if (TakesToken)
       Labels[*Axis] = 't';
-    else if (Axis && Entry != AnyEntry && V.Kind != Op::Slice)
-      Labels[*Axis] = Entry;
     Back.Sources.push_back(
         {Input, {Labels, T.Picks, T.Stage, T.IsOneOfMany && !TakesToken}});
     Back.Fits = true;
@@ -221,9 +235,10 @@ static Step throughWrite(const Value &V, Trail T) {
     if (rulesOut(takePick(T), pickOf(*View)))
       return Back;
   } else if (View) {
-    if (std::optional<unsigned> Axis = namedAxis(*View, T.Labels.size());
-        Axis && rulesOut(T.Labels[*Axis], keptEntry(*View)))
-      return Back;
+    for (auto [Wanted, Entry] :
+         llvm::zip(T.Labels, keptEntries(*View, T.Labels.size())))
+      if (rulesOut(Wanted, Entry))
+        return Back;
     if (View->Kind == Op::Reshape || View->Kind == Op::Flatten ||
         View->Kind == Op::Unflatten)
       return {{}, true, LostAxes};
@@ -236,6 +251,8 @@ static Step throughWrite(const Value &V, Trail T) {
     T.Labels = *Viewed;
     std::replace(T.Labels.begin(), T.Labels.end(), UnitAxis, BatchAxis);
   }
+  if (V.input(1)->Rank > T.Labels.size())
+    return {{}, false};
   // The source is broadcast.
   while (V.input(1)->Rank != 0 && V.input(1)->Rank < T.Labels.size() &&
          !isTokenOrChannel(T.Labels.front()))

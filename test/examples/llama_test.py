@@ -123,7 +123,8 @@ class DemoTest(DemoCase):
     def test_bytes_agree_with_the_bits_that_compare_counts(self):
         self.assertEqual(self.rows["float"]["cache_bytes"], CACHED_VALUES * 4)
         # A head of 16 channels has one scale: of 32 bits, of 8 in NVFP4, and of 16 in int4_kv.
-        widths = {"int4": 6, "nvfp4_rotate_kv": 4.5, "int4_kv": 5.2}
+        # That preset also keeps 10 keys and 4 values in float32.
+        widths = {"int4": 6, "nvfp4_rotate_kv": 4.5, "int4_kv": 5 + 7 * 32 / CACHE_TOKENS}
         for label in LABELS:
             with self.subTest(label):
                 bits = self.rows[label]["comparison"]["bits_per_value"]

@@ -168,7 +168,7 @@ class Trial {
     Outputs reference;
     try {
       reference = calibrated(sample_.at_product);
-    } catch (const c10::Error&) {
+    } catch (const std::exception&) {
       return true; // Its products disagree on the number of heads.
     }
     // A cache may tell heads apart that the product folds into the batch, or

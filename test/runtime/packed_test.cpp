@@ -223,6 +223,42 @@ TEST_F(Packed, ExactTokensKeepTheirOrderOfArrival) {
   }
 }
 
+TEST_F(Packed, TokensThatArePutInFrontAreStillTheLatest) {
+  const Tensor x = like_keys({1, 2, 24, 64});
+  auto [product, site] = twins("int4_kv", x);
+  Tensor reversed = site.k(x.narrow(2, 0, 1));
+  for (int64_t t = 1; t < x.size(2); ++t) {
+    reversed = torch::cat({site.k(x.narrow(2, t, 1)), reversed}, 2);
+  }
+  EXPECT_VALUES(unpack(reversed).flip(2), product.k(x));
+}
+
+TEST_F(Packed, EverySpellingOfAProductReadsCodes) {
+  const Tensor x = like_keys({40, 64}), q = torch::randn({3, 64});
+  auto [product, site] = twins("int8_kv", x);
+  const Tensor packed = site.k(x), floats = product.k(x);
+  const Tensor bias = torch::randn({40});
+  const std::function<Tensor(const Tensor&)> spellings[] = {
+      [&](const Tensor& k) { return q.mm(k.t()); },
+      [&](const Tensor& k) { return k.mv(q[0]); },
+      [&](const Tensor& k) { return q[0].matmul(k.t()); },
+      [&](const Tensor& k) { return torch::addmm(bias, q, k.t(), 2, 0.5); },
+      [&](const Tensor& k) { return torch::linear(q, k, bias); },
+      [&](const Tensor& k) {
+        Tensor out = torch::empty({0});
+        torch::matmul_out(out, q, k.t());
+        return out;
+      }};
+  for (const auto& multiply : spellings) {
+    const Tensor actual = multiply(packed), expected = multiply(floats);
+    ASSERT_EQ(actual.sizes(), expected.sizes());
+    EXPECT_LT(
+        ((actual - expected).norm() / expected.norm()).item<double>(), 1e-3);
+  }
+  EXPECT_EQ(cache_usage(site).fused_calls, std::ssize(spellings));
+  EXPECT_EQ(cache_usage(site).decoded_calls, 0);
+}
+
 TEST_F(Packed, BeamsShareTheirPrefix) {
   const Tensor x = like_keys({1, 2, 256, 64});
   auto [product, site] = twins("int4_kv", x);

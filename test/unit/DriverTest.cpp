@@ -2,6 +2,8 @@
 #include "Report/Apply.h"
 #include "Report/Diff.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -74,6 +76,10 @@ FileEdit randomFile(std::mt19937 &Random) {
 TEST(Diff, GitApplyGivesTheEditedText) {
   std::string Folder = testing::TempDir() + "/attnquant-diff-XXXXXX";
   ASSERT_TRUE(mkdtemp(Folder.data()));
+  auto GoBack =
+      llvm::make_scope_exit([Before = std::filesystem::current_path()] {
+        std::filesystem::current_path(Before);
+      });
   std::filesystem::current_path(Folder);
   std::mt19937 Random(1);
   std::vector<FileEdit> Files;

@@ -101,7 +101,7 @@ TEST(GraphTest, LinearIsAProductOnlyOfActivations) {
               "void f(Tensor x) { linear(x, load(\"w\")); linear(x, x); }"),
       R"(
 %0 = Input activation
-%1 = External ("w") weight
+%1 = External (Undefined, "w") weight
 %2 = Linear (%0, %1) activation
 %3 = Product ".lc,rc->.lr" (%0, %0) activation
 )");

@@ -79,10 +79,12 @@ def generate(seed, number, plain=frozenset()):
         f".first_step_only_writes = {str(bool(writer)).lower()}",
         f".writes_in_a_loop = {str(cache.is_written_in_a_loop).lower()}",
     ]
+    # Nothing in the class shows that two of its methods are given the same plain tensors.
+    is_unseen = is_outside or (bool(writer) and cache.holder in ("parameters", "vectors_by_layer"))
     place = "cache"
     if cache.growth == "none":
         place = "no cache"
-    elif is_outside or attention.order == "joined heads" or source.multiplies_in_submodule:
+    elif is_unseen or attention.order == "joined heads" or source.multiplies_in_submodule:
         place = "product"
     text = "\n".join(source.declarations + lines) + "\n"
     return Sample(seed, number, choices, text, f"{{{', '.join(fields)}}}", place)

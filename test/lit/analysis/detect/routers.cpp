@@ -109,7 +109,7 @@ struct Pooling : Module {
 struct Clusters : Module {
   Tensor centres = register_parameter("centres", torch::ones({4, 8}));
   Tensor by_softmax(Tensor x) { return x.matmul(centres.t()).softmax(1).t().matmul(x); }
-  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} its keys are weights{{.*}} [near-miss]
+  // DIAG: :[[@LINE-1]]:{{.*}} remark: {{.*}} does not sum over the axis of the softmax [near-miss]
   Tensor by_sum(Tensor x) {
     auto e = x.matmul(centres.t()).exp();
     return (e / e.sum(-1, true)).mT().matmul(x);
