@@ -97,8 +97,10 @@ std::optional<Doubt> findUnseenCache(const Storage &Left, const SiteRuns &Site,
     if (llvm::any_of(Queries, IsAlike))
       continue;
     const Declaration *Callee = V->Syntax->Callee.get();
+    // One call gives both k and v, or it is a getter.
     if (V->Kind == Op::External && !(Callee && Callee->IsModuleMethod) &&
-        llvm::any_of(Site.flow(R == Key ? Val : Key).All, IsAlike))
+        (llvm::any_of(Site.flow(R == Key ? Val : Key).All, IsAlike) ||
+         llvm::none_of(V->Syntax->Children, std::mem_fn(&Node::mayBeTensor))))
       return Doubt{"it comes from '" + V->Syntax->Name +
                        "', whose definition is not in this run",
                    V};

@@ -74,9 +74,9 @@ static std::string keptEntries(const Value &View, unsigned Rank) {
       Axis && View.Kind == Op::Select)
     Note(*Axis, View.input(2));
   if (auto Items = listOf(View.input(1)); View.Kind == Op::Index && Items)
-    for (auto [Axis, Item] : llvm::enumerate(Items->take_front(Rank))) {
-      if (Item->Syntax->Type != Node::Scalar && Item->Kind != Op::Integer &&
-          Item->Kind != Op::Scalar && Item->Syntax->Name != "Slice")
+    for (auto [Axis, Item, Written] :
+         llvm::zip(llvm::seq(Rank), *Items, View.input(1)->Syntax->Children)) {
+      if (Written.Type != Node::Scalar && Written.Name != "Slice")
         break;
       Note(Axis, Item);
     }

@@ -98,6 +98,15 @@ struct Scattered : Module {
   }
 };
 
+struct Pool {
+  Tensor keys() const, values() const;
+};
+struct OutOfSight : Module {
+  Tensor forward(Tensor q, const Pool& pool) { return scaled_dot_product_attention(q, pool.keys(), pool.values()); }
+  // CHECK: k_bmm_quantizer(pool.keys()), v_bmm_quantizer(pool.values())
+  // DIAG: :[[@LINE-2]]:{{.*}} remark: {{.*}} comes from 'keys'{{.*}} [kv-at-product]
+};
+
 struct Products : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) { return scaled_dot_product_attention(q, k, v); }
   // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(k), v_bmm_quantizer(v));
