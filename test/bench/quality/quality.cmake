@@ -7,7 +7,8 @@ function(add_quality_program name support)
   target_include_directories(${name}-main PUBLIC ${quality}/..)
   target_link_libraries(${name}-main PUBLIC ${support} attnquant::runtime)
   target_precompile_headers(${name}-main REUSE_FROM ${support})
-  set_target_properties(${name}-main PROPERTIES UNITY_BUILD ON)
+  # It is no part of the model, so the demo's diff need not look at it.
+  set_target_properties(${name}-main PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
 
   add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PRIVATE ${name}-main)
