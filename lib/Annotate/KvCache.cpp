@@ -139,6 +139,7 @@ private:
   std::optional<OtherWriter> findOtherWriter() const;
   bool wasUnplaceable() const;
   Wraps wrapsOf(const SiteRuns &Site, Role R) const;
+  void keepPresentWraps() const;
   void adopt();
   void report(Finding F) const {
     firstCached().Findings.push_back(std::move(F));
@@ -234,16 +235,21 @@ std::optional<OtherWriter> CacheGroup::findOtherWriter() const {
   return S.Outside.find(Cache);
 }
 
-/// Whether --kv-at=cache may have left these at the product: by a scale or by
-/// zeros, which stopped version 0.1, or by another writer, which --pack allows.
+/// Whether --kv-at=cache in version 0.1 may have left these at the product. It
+/// needed a join, and stopped at a scale, zeros, a stack or a single token.
 bool CacheGroup::wasUnplaceable() const {
-  return llvm::any_of(CachedRoles, [&](Role R) {
-    return llvm::any_of(operand(R).Flow.All, [&](const Value *V) {
-      return operand(R).Flow.holdsPast(*V) &&
-             ((movedInput(*V) && !isMove(V->Kind)) ||
-              (V->Kind == Op::Concat && isBlank(*tokenSources(*V).back())));
-    });
-  });
+  bool HasJoin = false;
+  for (Role R : CachedRoles)
+    for (const Value *V : operand(R).Flow.All) {
+      if (!operand(R).Flow.holdsPast(*V))
+        continue;
+      HasJoin |= joinsTokens(*V);
+      if ((movedInput(*V) && !isMove(V->Kind)) || V->Kind == Op::Stack ||
+          V->Kind == Op::Select ||
+          (V->Kind == Op::Concat && isBlank(*tokenSources(*V).back())))
+        return true;
+    }
+  return !HasJoin;
 }
 
 /// Empty for a site that only has the new tokens, and keeps its wrap at the
@@ -264,6 +270,23 @@ Wraps CacheGroup::wrapsOf(const SiteRuns &Site, Role R) const {
              At != Chosen[R].end())
       Add(At->second);
   return Found;
+}
+
+/// A new wrap at the product would round their tokens a second time.
+void CacheGroup::keepPresentWraps() const {
+  for (Role R : CachedRoles) {
+    ValueList Calls = operand(R).present(/*OverPast=*/false);
+    for (const SiteRuns *Site : Sites)
+      for (Proposal *P : Site->Runs)
+        if (Wrap &W = P->Operands[R];
+            !W.IsPresent && !Calls.empty() && Site->hasCache()) {
+          Wrap Present = describePresent(*Calls.front());
+          Present.When = W.When;
+          Present.Role = W.Role;
+          Present.Needs = W.Needs;
+          W = std::move(Present);
+        }
+  }
 }
 
 void CacheGroup::adopt() {
@@ -288,7 +311,7 @@ void CacheGroup::adopt() {
     for (Role R : CachedRoles)
       if (S.Options.Pack)
         addBuffers(S, operand(R).behind(Left, Site->operands(R)),
-                   *Site->Runs.front());
+                   Site->operands(R), *Site->Runs.front());
   }
   for (Role R : CachedRoles)
     for (const Value *Call : operand(R).present(/*OverPast=*/false)) {
@@ -298,6 +321,10 @@ void CacheGroup::adopt() {
           Added && S.Options.Pack && Added->Argument == CacheArgument)
         firstCached().Packed.Upgrades.emplace_back(
             S.All.classOf(*Call->In->Code), Added->Name);
+      else if (Added && S.Options.Pack && Added->Argument.empty())
+        report(describeUnpacked(Call->place(),
+                                "an earlier run gave its quantizer no "
+                                "placement, which --revert undoes"));
     }
 }
 
@@ -321,7 +348,7 @@ void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
     if (S.Options.Pack && !ByHand->In->Code->File->text().contains("kPacked"))
       report(describeUnpacked(ByHand->place(),
                               "its quantizers were written by hand"));
-    return;
+    return keepPresentWraps();
   }
 
   std::optional<Finding> Fallback;
@@ -372,6 +399,7 @@ void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
                              .second.str());
     if (Fallback)
       Stale.Notes = Fallback->Notes;
+    keepPresentWraps();
     return report(std::move(Stale));
   }
   if (Fallback && (isNew(firstCached()) || S.Options.Pack))
@@ -488,7 +516,8 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
           S.Outside.wantCallers(*V->In->root()->Code);
     for (const SiteRuns *Site : Group)
       for (Role R : CachedRoles)
-        if (Proposal &P = *Site->Runs.front(); S.Options.KvAtCache && isNew(P))
+        if (Proposal &P = *Site->Runs.front();
+            S.Options.KvAtCache && (S.Options.Pack || isNew(P)))
           if (std::optional<Doubt> Unseen = findUnseenCache(Left, *Site, R)) {
             P.Findings.push_back(describeFallback(P, R, *Unseen));
             break;

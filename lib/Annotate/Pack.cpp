@@ -1,5 +1,7 @@
 #include "Annotate/Pack.h"
 
+#include "Match/Upstream.h"
+
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -43,10 +45,40 @@ static std::pair<const Frame *, const Node *> rootOf(const Value &Write) {
   return {Step.In, IsViewInSight ? nullptr : &Step.Syntax->Children[0]};
 }
 
-void addBuffers(const Subject &S, const ValueSet &Written, Proposal &P) {
-  for (const Value *Write : Written) {
-    if (Write->Kind != Op::Write || !joinsTokens(*Write))
+/// The writes, and the views for the product that are taken before one of them.
+static ValueList findBufferUses(const ValueSet &Written,
+                                const ValueList &Operands) {
+  ValueList Uses;
+  llvm::DenseMap<const Frame *, unsigned> LastWrite;
+  for (const Value *V : Written)
+    if (V->Kind == Op::Write && joinsTokens(*V))
+      LastWrite[Uses.emplace_back(V)->In->root()] = V->Id;
+  llvm::SmallSetVector<const Value *, 16> Reached(Operands.begin(),
+                                                  Operands.end());
+  for (size_t I = 0; I < Reached.size(); ++I) {
+    const Value &V = *Reached[I];
+    if (!V.In || joinsTokens(V) || isOperandQuantizer(V))
       continue;
+    Reached.set_union(tokenSources(V));
+    const Value *Buffer = isView(*V.Syntax) ? V.input(0) : nullptr;
+    if (Buffer && V.Id < LastWrite.lookup(V.In->root()) &&
+        llvm::any_of(
+            upstream(Buffer),
+            [&](const Value *Earlier) {
+              return Earlier->Kind == Op::Write ||
+                     llvm::any_of(Written, [&](const Value *Write) {
+                       return Write->Kind == Op::Write &&
+                              Write->input(0) == Earlier;
+                     });
+            }))
+      Uses.push_back(&V);
+  }
+  return Uses;
+}
+
+void addBuffers(const Subject &S, const ValueSet &Written,
+                const ValueList &Operands, Proposal &P) {
+  for (const Value *Write : findBufferUses(Written, Operands)) {
     auto [In, Root] = rootOf(*Write);
     if (!Root || Root->IsPackable)
       continue;

@@ -10,7 +10,8 @@ namespace attnquant {
 
 /// Marks the buffers among Written as packable, since only a tensor that has
 /// been told so can turn into codes under all its views.
-void addBuffers(const Subject &S, const ValueSet &Written, Proposal &P);
+void addBuffers(const Subject &S, const ValueSet &Written,
+                const ValueList &Operands, Proposal &P);
 
 /// The remark for a cache that stays in floats under --pack.
 Finding describeUnpacked(Place Where, const std::string &Why);

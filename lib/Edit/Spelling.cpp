@@ -111,9 +111,11 @@ static std::vector<Word> wordsAround(const SourceFile &File, const Token &T) {
 /// The words that spell Sentence at the start of Words; none if they do not.
 static ArrayRef<Word> matchWords(ArrayRef<Word> Words, StringRef Sentence) {
   size_t Count = 0;
-  for (StringRef Wanted : llvm::split(Sentence, ' '))
-    if (Count == Words.size() || Words[Count++].Text != Wanted)
+  for (StringRef Wanted : llvm::split(Sentence, ' ')) {
+    if (Count == Words.size() || Words[Count].Text != Wanted)
       return {};
+    ++Count;
+  }
   return Words.take_front(Count);
 }
 

@@ -140,6 +140,8 @@ private:
 
   /// Reference variables, and the slots that they stand for.
   llvm::DenseMap<Slot, Slot> Aliases;
+  /// For `auto &x = list[i]`, the subscript.
+  llvm::DenseMap<Slot, const Node *> ElementAliases;
   /// Views, and the tensors whose storage they share.
   llvm::DenseMap<const Value *, const Value *> Viewed;
   llvm::StringMap<unsigned> MemberNumbers;

@@ -101,7 +101,9 @@ Slot Interpreter::member(const Value *Object, const Node &N) {
   Values Options;
   if (Object && Object->Kind == Op::Phi)
     for (const Value *Option : Object->Inputs)
-      Options.push_back(State.get({Option, S.second}));
+      Options.push_back(N.mayBeTensor() && !has(Option->Kind, trait::Plain)
+                            ? readMember(Option, N)
+                            : State.get({Option, S.second}));
   const Value *Initial = phi(Options, N);
   if (Initial->Kind == Op::Undefined) {
     Value *Unknown = make(N.Type == Node::Scalar ? Op::Scalar : Op::Input, N);
@@ -154,6 +156,8 @@ void Interpreter::bind(const Node &N) {
   Slot Own{Here.Locals, N.Number};
   Aliases.erase(Own);
   forgetMove(N.Number);
+  ElementAliases[Own] =
+      N.Kind == Node::Alias && Source.Kind == Node::Element ? &Source : nullptr;
   if (N.Kind == Node::Alias && Source.Kind == Node::Variable)
     Aliases[Own] = variable(Source.Number);
   else if (N.Kind == Node::Alias && Source.Kind == Node::Field)
@@ -184,6 +188,8 @@ void Interpreter::assign(const Node &Target, const Value *V) {
     return;
   case Node::Variable:
     forgetMove(Target.Number);
+    if (const Node *Element = ElementAliases.lookup(variable(Target.Number)))
+      assign(*Element, V);
     return State.set(variable(Target.Number), V);
   case Node::Global:
     return State.set(member(nullptr, Target), V);

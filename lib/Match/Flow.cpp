@@ -111,7 +111,7 @@ const Track *Follower::findTrack(const Value &V, const Track &Like) const {
 }
 
 void Follower::moveAxes(Track &T, const Value &V) const {
-  if (T.Possible.empty())
+  if (!T.Score || T.Possible.empty())
     return;
   // `view_as(scores)` or `view(scores.sizes())`.
   const Value *Model = V.Kind == Op::Reshape ? V.input(1) : nullptr;

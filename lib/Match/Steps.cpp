@@ -135,6 +135,13 @@ static std::optional<unsigned> gatheredAxis(const Value &V, unsigned Rank) {
   return std::nullopt;
 }
 
+/// Several index tensors pick along one new axis, which may come first.
+static bool mergesAxes(const Value &V) {
+  return V.Kind == Op::Index && V.input(1) &&
+         llvm::count_if(V.input(1)->Syntax->Children,
+                        std::mem_fn(&Node::mayBeTensor)) > 1;
+}
+
 /// A reshape whose number of tokens is not that of some tensor.
 static bool mayMergePages(const Value &V, const Axes &Output) {
   if (V.Kind != Op::Reshape || repeats(V.input(0)))
@@ -150,6 +157,8 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
     return Step{
         {{Input, {{}, T.Picks, T.Stage}}}, true, HoldsPast ? Why : nullptr};
   };
+  if (mergesAxes(V))
+    return Lose(LostAxes);
   unsigned Rank = T.Labels.size();
   // The trail goes on, since the cache may yet show that the rank is another.
   std::optional<unsigned> Gathered = gatheredAxis(V, Rank);
@@ -240,7 +249,7 @@ static Step throughWrite(const Value &V, Trail T) {
       if (rulesOut(Wanted, Entry))
         return Back;
     if (View->Kind == Op::Reshape || View->Kind == Op::Flatten ||
-        View->Kind == Op::Unflatten)
+        View->Kind == Op::Unflatten || mergesAxes(*View))
       return {{}, true, LostAxes};
     std::optional<Axes> Viewed = axesAfter(*View, T.Labels);
     if (!Viewed || !llvm::is_contained(*Viewed, 'd'))

@@ -39,12 +39,18 @@ struct Path {
 
 bool Storage::mayBeSame(const Value &Member, const Kept &Left) const {
   Path A(Member.Object), B(Left.In);
+  const Kept *Holder = Holders.lookup(B.Root);
+  if (Holder && Holder->Field) {
+    Path Outer(Holder->In);
+    B.Root = Outer.Root;
+    B.Members += "." + Holder->Field->Name + Outer.Members;
+  }
   if (!A.isGiven() && !B.isGiven())
     return A.Root == B.Root && A.Members == B.Members;
   // A struct that the call makes is followed to where it goes, unless that is
   // to the caller.
   if (!B.isGiven() && B.Root && B.Root->In && B.Root->In->root() == Left.Call &&
-      !(A.isGiven() && Returned.contains(B.Root)))
+      !(A.isGiven() && Holder))
     return false;
   // Two methods may be given one object in any way.
   return Member.In->root()->Code != Left.Call->Code ||
@@ -52,16 +58,16 @@ bool Storage::mayBeSame(const Value &Member, const Kept &Left) const {
           A.Members == B.Members);
 }
 
-void Storage::noteReturned(const Frame &Call, const Value &V) {
+void Storage::noteStructs(const Kept &Holder, const Value &V) {
   bool IsRecord = V.Kind == Op::Object && V.Syntax->Kind == Node::Record;
   if ((!IsRecord && V.Kind != Op::Tuple && V.Kind != Op::Phi) || !V.In ||
-      V.In->root() != &Call || !Returned.insert(&V).second)
+      V.In->root() != Holder.Call || !Holders.try_emplace(&V, &Holder).second)
     return;
   for (auto [Index, Part] : llvm::enumerate(V.Inputs)) {
     if (const Node *Field = IsRecord ? &V.Syntax->Children[Index] : nullptr)
       ByField[Field->Name].push_back(
-          &Initial.emplace_back(Kept{&Call, Part, Field, &V}));
-    noteReturned(Call, *Part);
+          &Initial.emplace_back(Kept{Holder.Call, Part, Field, &V}));
+    noteStructs(Holder, *Part);
   }
 }
 
@@ -69,8 +75,8 @@ Storage::Storage(const Graph &G) {
   for (const Kept &Left : G.Left) {
     if (Left.Field)
       ByField[Left.Field->Name].push_back(&Left);
-    else if (!Left.In)
-      noteReturned(*Left.Call, *Left.Contents);
+    if (Left.Field || !Left.In)
+      noteStructs(Left, *Left.Contents);
     ByHolder[Left.In].push_back(&Left);
     ByContents[Left.Contents].push_back(&Left);
     ByCall[Left.Call].push_back(&Left);

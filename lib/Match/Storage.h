@@ -5,7 +5,6 @@
 
 #include "Match/Tokens.h"
 
-#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace attnquant {
@@ -33,11 +32,12 @@ public:
 private:
   using KeptList = llvm::SmallVector<const Kept *, 2>;
 
-  void noteReturned(const Frame &Call, const Value &V);
+  void noteStructs(const Kept &Holder, const Value &V);
   bool mayBeSame(const Value &Member, const Kept &Left) const;
 
-  /// The structs that calls make and return, and their members as first given.
-  llvm::DenseSet<const Value *> Returned;
+  /// Where calls leave the structs that they make, and their members as first
+  /// given.
+  llvm::DenseMap<const Value *, const Kept *> Holders;
   std::deque<Kept> Initial;
 
   llvm::StringMap<KeptList> ByField;

@@ -60,7 +60,7 @@ static Calls findQuantizers(const Value *V, Role R, unsigned &Visits) {
   for (; V && ++Visits < MaxVisits; V = movedInput(*V)) {
     if (isOperandQuantizer(*V))
       return {V};
-    if (!isGather(V->Kind))
+    if (!isGather(V->Kind) && V->Kind != Op::Tuple)
       continue;
     Calls Found;
     for (const Value *Part : llvm::reverse(V->Inputs)) {

@@ -87,6 +87,7 @@ private:
   unsigned incoming(const Value &V) const;
   ValueList findEnds() const;
   unsigned changesAtCache() const;
+  bool hasTokenAxis(const Value &Call) const;
   std::optional<Doubt> cover(const Value &End);
   std::variant<Wrap, Doubt> wrap(const Value &V) const;
   const Value *findOtherUse(const Value &V) const;
@@ -274,6 +275,17 @@ std::optional<Doubt> EntryChooser::cover(const Value &End) {
   return std::nullopt;
 }
 
+/// Version 0.1 wrapped some tokens before their heads were split, and gave some
+/// layouts no token axis.
+bool EntryChooser::hasTokenAxis(const Value &Call) const {
+  const std::set<Axes> &Possible = Own.Ways.Stops.at(&Call).Possible;
+  return !Possible.empty() &&
+         (llvm::is_contained(describePresent(Call).Axes.Pattern, 't') ||
+          llvm::any_of(Possible, [](const Axes &Labels) {
+            return !llvm::is_contained(Labels, 't');
+          }));
+}
+
 std::variant<Entries, Doubt> EntryChooser::run() {
   // Each round wraps more, or gives up a wrap for good, so this ends.
   for (bool IsChanged = true; std::exchange(IsChanged, false);) {
@@ -299,6 +311,9 @@ std::variant<Entries, Doubt> EntryChooser::run() {
   for (const Value *Call : Own.present(/*OverPast=*/false))
     if (Changes.lookup(Call) > Allowed)
       return Doubt{"one call sees other heads or another range than the cache",
+                   Call};
+    else if (!hasTokenAxis(*Call))
+      return Doubt{"a call does not have the layout that the product gives",
                    Call};
   return std::move(Chosen);
 }

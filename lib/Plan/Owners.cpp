@@ -11,10 +11,10 @@ namespace attnquant {
 /// The class around S, also across a missing brace; else S, which a macro may
 /// have opened.
 static const Scope &classAround(const Scope &S) {
-  for (const Scope *Outer = &S; Outer; Outer = Outer->Outer)
-    if (Outer->Kind == Scope::Class)
-      return *Outer;
-  return S;
+  const Scope *Outer = &S;
+  while (Outer && Outer->Kind != Scope::Class)
+    Outer = Outer->Outer;
+  return *(Outer ? Outer : &S);
 }
 
 Owners::Owners(Scopes &Code) : Code(Code) {

@@ -103,14 +103,18 @@ std::optional<Node> Lowering::lowerEmplaced(const CXXRecordDecl *Holder,
       dyn_cast_or_null<ClassTemplateSpecializationDecl>(Holder);
   if (!Template || rootNamespace(*Template) != "std" ||
       Template->getName().ends_with("map") ||
-      Template->getTemplateArgs()[0].getKind() != TemplateArgument::Type ||
-      llvm::none_of(Shape.Arguments, [](const Expr *Argument) {
-        return classify(Argument->getType()) == Node::Tensor;
-      }))
+      Template->getTemplateArgs()[0].getKind() != TemplateArgument::Type)
     return std::nullopt;
   QualType Type = Template->getTemplateArgs()[0].getAsType();
   const CXXRecordDecl *Class = writtenDefinition(recordOf(Type));
   size_t Count = Shape.Arguments.size();
+  if (Count == 1 && Class && Class->isAggregate() &&
+      Class == writtenDefinition(recordOf(Shape.Arguments[0]->getType())))
+    return lower(Shape.Arguments[0]);
+  if (llvm::none_of(Shape.Arguments, [](const Expr *Argument) {
+        return classify(Argument->getType()) == Node::Tensor;
+      }))
+    return std::nullopt;
   if (classify(Type) == Node::Tensor)
     return lower(Shape.Arguments[0]);
   if (isNamed(Class, "std", "pair") || isNamed(Class, "std", "tuple"))
@@ -174,6 +178,12 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
                 numbered(make(Node::Integer), Shape.Name == "front" ? 0 : -1));
   if (Count == 1 && IsOneOf({"at"}))
     return withArguments(make(Node::Element, lower(Shape.Receiver)), Shape);
+  // A map's iterator stands for a pair.
+  if (const CXXRecordDecl *Map = recordOf(Shape.Receiver->getType());
+      Count == 1 && IsOneOf({"find"}) && Map && Map->getName().ends_with("map"))
+    return make(
+        Node::Tuple, Node(),
+        withArguments(make(Node::Element, lower(Shape.Receiver)), Shape));
   if (Count == 1 && IsOneOf({"push_back", "emplace_back", "push"}))
     return withArguments(make(Node::Append, lower(Shape.Receiver)), Shape);
   if (Count == 1 && IsOneOf({"reset"}) &&

@@ -41,7 +41,13 @@ Node Lowering::expression(const Expr &E) {
       StringRef(layerName(objectClass(Written.getType())))
           .starts_with("nn::Parameter"))
     N = weightOf(std::move(N));
-  if (N.Type == Node::Other || classify(Written.getType()) != Node::Dependent)
+  // `if (past)` does not make a number of the member.
+  const auto *Method = dyn_cast<CXXMemberCallExpr>(&Written);
+  bool IsTested = N.Kind == Node::Field && Method &&
+                  Written.getType()->isBooleanType() &&
+                  isa_and_present<CXXConversionDecl>(Method->getMethodDecl());
+  if (!IsTested &&
+      (N.Type == Node::Other || classify(Written.getType()) != Node::Dependent))
     N.Type = classify(Written.getType());
   // Of the nodes that stand for this text, the innermost has the best place.
   if (N.Offset == 0) {

@@ -109,7 +109,9 @@ const Token &SourceFile::before(const Token &T) const {
 }
 
 const Token &SourceFile::after(const Token &T) const {
-  for (const Token *At = &T; At != &Beyond && ++At != tokens().end();)
+  if (&T == &Beyond)
+    return Beyond;
+  for (const Token *At = &T + 1; At != tokens().end(); ++At)
     if (At->Kind != Token::Comment)
       return *At;
   return Beyond;

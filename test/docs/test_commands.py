@@ -14,6 +14,7 @@ from user import HERE, SETTINGS, TORCH_LIBRARIES, UserTest
 NOT_RUN = {
     r"apt-get install ": "needs root and the network",
     r"(\S+/)?pip install ": "needs the network",
+    r"\./dev bench scaling$": "takes minutes, and its inputs are large on purpose",
     r"\S+/python docs/examples/\w+/compare\.py ": "needs what pip installs",
 }
 
@@ -110,7 +111,6 @@ class InTheCheckout(UserTest):
             "./dev ": shlex.quote(str(CHECKOUT / "dev")) + " ",
             "/usr/lib/llvm-19": SETTINGS["llvm_prefix"],
             "run CMD": "run attnquant --version",
-            "long N": "long 5",
         }
 
     @runs([sample for sample in SAMPLES if sample not in OF_THE_TOOL])

@@ -13,7 +13,9 @@ constexpr const char* kNoFloats =
     "attnquant: this tensor is packed, so it has no floats in memory. "
     "attnquant::unpack(tensor) gives an ordinary one. A view or an alias from "
     "before its buffer was packed must go through attnquant::packable(view) "
-    "before any operator takes it";
+    "before any operator takes it. So must the buffer itself, if only its "
+    "views "
+    "were written in inference mode";
 
 void delete_sheet(void* sheet) {
   delete static_cast<Sheet*>(sheet);

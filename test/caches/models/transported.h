@@ -33,11 +33,12 @@ class Cache {
     v_rows.copy_(v);
   }
 
-  std::pair<Tensor, Tensor> read(size_t index, int64_t B, int64_t T) const {
+  std::pair<Tensor, Tensor> read(
+      size_t index, int64_t batch, int64_t end) const {
     const Layer& layer = layers_.at(index);
     return {
-        layer.k.index({Slice(0, B), Slice(), Slice(0, T)}).contiguous(),
-        layer.v.index({Slice(0, B), Slice(), Slice(0, T)}).contiguous()};
+        layer.k.index({Slice(0, batch), Slice(), Slice(0, end)}).contiguous(),
+        layer.v.index({Slice(0, batch), Slice(), Slice(0, end)}).contiguous()};
   }
 
   std::pair<Tensor, Tensor> send(int64_t length) const {

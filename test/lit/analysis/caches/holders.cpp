@@ -38,6 +38,55 @@ struct FilledOnce : Module {
   }
 };
 
+struct Layer {
+  Tensor k, v;
+};
+struct StructsByLayer : Module {
+  std::vector<Layer> layers;
+  Tensor forward(Tensor q, Tensor a, Tensor b, int index) {
+    auto& past = layers[index];
+    auto k = a.relu(), v = b.relu();
+    // CHECK: auto k = k_bmm_quantizer(a.relu()), v = v_bmm_quantizer(b.relu());
+    if (past.k.defined()) k = torch::cat({past.k, k}, 2), v = torch::cat({past.v, v}, 2);
+    past = {k, v};
+    return scaled_dot_product_attention(q, k, v);
+    // CHECK: (q_bmm_quantizer(q), k, v);
+  }
+};
+
+struct StructOnFirstUse : Module {
+  std::optional<Layer> memory;
+  Tensor forward(Tensor q, Tensor x) {
+    if (!memory) memory.emplace(Layer{x.relu(), x.tanh()});
+    // CHECK: Layer{k_bmm_quantizer(x.relu()), v_bmm_quantizer(x.tanh())}
+    return scaled_dot_product_attention(q, memory->k, memory->v);
+    // CHECK: (q_bmm_quantizer(q), memory->k, memory->v);
+  }
+};
+
+struct OptionalStruct : Module {
+  std::optional<Layer> past;
+  Tensor forward(Tensor q, Tensor x) {
+    auto k = x.relu(), v = x.tanh();
+    // CHECK: auto k = k_bmm_quantizer(x.relu()), v = v_bmm_quantizer(x.tanh());
+    if (past) k = torch::cat({past->k, k}, 2), v = torch::cat({past->v, v}, 2);
+    past = Layer{k, v};
+    return scaled_dot_product_attention(q, k, v);
+    // CHECK: (q_bmm_quantizer(q), k, v);
+  }
+};
+
+struct TwoIndices : Module {
+  Tensor keys, values;
+  Tensor forward(Tensor q, Tensor k, Tensor v, Tensor rows, Tensor positions) {
+    keys.index_put_({rows, Slice(), positions}, k);
+    values.index_put_({rows, Slice(), positions}, v);
+    return scaled_dot_product_attention(q, keys, values);
+    // CHECK: (q_bmm_quantizer(q), k_bmm_quantizer(keys), v_bmm_quantizer(values));
+    // DIAG: :[[@LINE-2]]:{{.*}} remark: {{.*}} could not be followed{{.*}} [kv-at-product]
+  }
+};
+
 struct AllInOne : Module {
   Tensor all;
   Tensor forward(Tensor q, Tensor k, Tensor v, int64_t layer, int64_t at) {
