@@ -197,9 +197,14 @@ std::optional<Doubt> CacheGroup::choose(Role R, const Consumers &Taken,
     return Doubt{
         "the caller gives a past, but does not get the new tokens back",
         Own.Flow.Unreturned};
-  std::variant<Entries, Doubt> Found =
-      chooseEntries({S.G, Taken, AtProducts, Own, operand(R == Key ? Val : Key),
-                     firstCached().Operands[R].In->Object});
+  // A recipe may rotate q and k as a pair, which needs them side by side.
+  const Value *Owner = firstCached().Operands[R].In->Object;
+  for (const SiteRuns *Site : Sites)
+    if (const Proposal &P = *Site->Runs.front();
+        P.Operands[Query].In->Object != Owner)
+      return Doubt{"a product lies in another object", P.Attention->Way.Score};
+  std::variant<Entries, Doubt> Found = chooseEntries(
+      {S.G, Taken, AtProducts, Own, operand(R == Key ? Val : Key), Owner});
   if (auto *Problem = std::get_if<Doubt>(&Found))
     return *Problem;
   Chosen[R] = std::move(std::get<Entries>(Found));

@@ -189,13 +189,13 @@ static Step throughMove(const Value &V, Trail T, bool HoldsPast) {
     if (Regroups)
       return Lose(V.Kind == Op::Flatten && T.Labels[*Axis] == 't' ? Paged
                                                                   : JoinsHeads);
-    bool CutsChannels =
-        Axis && Labels[*Axis] == 'd' &&
+    bool CutsWrongAxis =
+        V.Kind == Op::Slice &&
         llvm::is_contained({"slice", "narrow"}, V.Syntax->Name) &&
-        V.Kind == Op::Slice;
+        (Axis ? Labels[*Axis] == 'd' : V.input(1)->Kind == Op::Integer);
     bool MakesTokens =
         llvm::is_contained(T.Labels, 't') && !llvm::is_contained(Labels, 't');
-    if (CutsChannels || (HoldsPast && MakesTokens) ||
+    if (CutsWrongAxis || (HoldsPast && MakesTokens) ||
         !llvm::is_contained(Labels, 'd'))
       continue;
     if (llvm::is_contained(T.Labels, 'h') && !llvm::is_contained(Labels, 'h'))

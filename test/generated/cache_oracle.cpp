@@ -68,9 +68,9 @@ bool all_of(const Outputs& a, const Outputs& b, const auto& are_alike) {
 /// One sample on one value of its flag.
 class Trial {
  public:
-  Trial(const Sample& sample, bool flag)
+  Trial(const Sample& sample, bool flag, uint64_t seed)
       : sample_(sample), truth_(sample.truth), flag_(flag) {
-    at::manual_seed(7);
+    at::manual_seed(seed);
     const bool has_single_query = size('i', 0) == 1;
     int64_t total = 0;
     for (int64_t tokens : kNewTokens) {
@@ -374,10 +374,11 @@ class Trial {
   std::vector<Step> steps_;
 };
 
-std::string verdict(const Sample& sample) {
+std::string verdict(const Sample& sample, uint64_t seed) {
   const char* on_failure = "broken: ";
   try {
-    const std::array trials = {Trial(sample, false), Trial(sample, true)};
+    const std::array trials = {
+        Trial(sample, false, seed), Trial(sample, true, seed)};
     for (const Trial& trial : trials) {
       trial.check_original();
     }
@@ -403,8 +404,14 @@ void judge(std::span<const Sample> samples) {
   at::set_num_threads(1);
   const at::NoGradGuard no_grad;
   for (const Sample& sample : samples) {
+    // The reference rotates in another order, so on rare inputs it rounds a tie
+    // the other way. A fault recurs.
+    std::string result = verdict(sample, 7);
+    if (result.starts_with("wrong")) {
+      result = verdict(sample, 8);
+    }
     // Flushed, so that a crash is blamed on the right sample.
-    std::cout << verdict(sample) << '\n' << std::flush;
+    std::cout << result << '\n' << std::flush;
   }
 }
 

@@ -76,6 +76,19 @@ struct OptionalStruct : Module {
   }
 };
 
+// Only the write shows that there are four axes.
+struct ChannelsFirst : Module {
+  Tensor keys, values;
+  Tensor forward(Tensor q, Tensor k, Tensor v, int64_t at) {
+    keys.narrow(3, at, 1).copy_(k);
+    // CHECK: copy_(k_bmm_quantizer(k, "bdht"));
+    values.narrow(2, at, 1).copy_(v);
+    // CHECK: copy_(v_bmm_quantizer(v));
+    return scaled_dot_product_attention(q, keys.transpose(1, 2).mT(), values);
+    // CHECK: (q_bmm_quantizer(q), keys.transpose(1, 2).mT(), values);
+  }
+};
+
 struct TwoIndices : Module {
   Tensor keys, values;
   Tensor forward(Tensor q, Tensor k, Tensor v, Tensor rows, Tensor positions) {
@@ -152,7 +165,7 @@ struct Pool {
 };
 struct OutOfSight : Module {
   Tensor forward(Tensor q, const Pool& pool) { return scaled_dot_product_attention(q, pool.keys(), pool.values()); }
-  // CHECK: k_bmm_quantizer(pool.keys()), v_bmm_quantizer(pool.values())
+  // CHECK: q_bmm_quantizer(q), k_bmm_quantizer(pool.keys()), v_bmm_quantizer(pool.values())
   // DIAG: :[[@LINE-2]]:{{.*}} remark: {{.*}} comes from 'keys'{{.*}} [kv-at-product]
 };
 
