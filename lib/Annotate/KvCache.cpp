@@ -473,6 +473,27 @@ std::vector<SiteRuns> collectSites(Subject &S, const Storage &Left) {
   return Sites;
 }
 
+bool shareQuantizers(const Subject &S, const Proposal &A, const Proposal &B) {
+  const Wrap &One = A.Operands[Query], &Other = B.Operands[Query];
+  return One.In->Object == Other.In->Object &&
+         (areExclusive(One.When, Other.When) ||
+          (S.Options.Pack && areAlternatives(S, *A.Attention, *B.Attention)));
+}
+
+/// For a site that has no cache in sight.
+void lookForUnseenCache(Subject &S, const Storage &Left, const SiteRuns &Site) {
+  // Keys that come ready made may be from a caller's cache.
+  for (const Value *V : Site.flow(Key).All)
+    if (V->Kind == Op::Input && V->In && V->isActivation())
+      S.Outside.wantCallers(*V->In->root()->Code);
+  Proposal &P = *Site.Runs.front();
+  if (!S.Options.Pack && !isNew(P))
+    return;
+  for (Role R : CachedRoles)
+    if (std::optional<Doubt> Unseen = findUnseenCache(Left, Site, R))
+      return P.Findings.push_back(describeFallback(P, R, *Unseen));
+}
+
 std::vector<std::vector<const SiteRuns *>>
 groupSites(const Subject &S, ArrayRef<SiteRuns> Sites) {
   llvm::IntEqClasses Joined(Sites.size());
@@ -483,14 +504,11 @@ groupSites(const Subject &S, ArrayRef<SiteRuns> Sites) {
         Joined.join(FirstSite.try_emplace(V, Index).first->second, Index);
   // So are those that will share their quantizers.
   for (auto [Index, Site] : llvm::enumerate(Sites))
-    for (auto [OtherIndex, Other] : llvm::enumerate(Sites.take_front(
-             Site.hasCache() && S.Options.KvAtCache ? Sites.size() : 0)))
-      if (const Proposal &A = *Site.Runs.front(), &B = *Other.Runs.front();
-          !Other.hasCache() &&
-          A.Operands[Query].In->Object == B.Operands[Query].In->Object &&
-          (areExclusive(A.Operands[Query].When, B.Operands[Query].When) ||
-           (S.Options.Pack && areAlternatives(S, *A.Attention, *B.Attention))))
-        Joined.join(Index, OtherIndex);
+    if (S.Options.KvAtCache && Site.hasCache())
+      for (auto [OtherIndex, Other] : llvm::enumerate(Sites))
+        if (!Other.hasCache() &&
+            shareQuantizers(S, *Site.Runs.front(), *Other.Runs.front()))
+          Joined.join(Index, OtherIndex);
   Joined.compress();
   std::vector<std::vector<const SiteRuns *>> Groups(Joined.getNumClasses());
   for (auto [Index, Site] : llvm::enumerate(Sites))
@@ -511,22 +529,10 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
           .place(Taken ? *Taken : Taken.emplace(S.G), AtProducts);
       for (const SiteRuns *Site : Group)
         Cached.insert(Site->Runs.begin(), Site->Runs.end());
-      continue;
+    } else if (S.Options.KvAtCache) {
+      for (const SiteRuns *Site : Group)
+        lookForUnseenCache(S, Left, *Site);
     }
-    // Keys that come ready made may be from a caller's cache.
-    for (const SiteRuns *Site : Group)
-      for (const Value *V : Site->flow(Key).All)
-        if (S.Options.KvAtCache && V->Kind == Op::Input && V->In &&
-            V->isActivation())
-          S.Outside.wantCallers(*V->In->root()->Code);
-    for (const SiteRuns *Site : Group)
-      for (Role R : CachedRoles)
-        if (Proposal &P = *Site->Runs.front();
-            S.Options.KvAtCache && (S.Options.Pack || isNew(P)))
-          if (std::optional<Doubt> Unseen = findUnseenCache(Left, *Site, R)) {
-            P.Findings.push_back(describeFallback(P, R, *Unseen));
-            break;
-          }
   }
   for (const Match &M : S.Attention.Found)
     if (S.Options.KvAtCache && !S.owns(M.Way))

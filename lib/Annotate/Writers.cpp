@@ -249,13 +249,12 @@ std::optional<OtherWriter> Writers::Check::run() {
         Ends.push_back(V.input(Side));
   // Where the products are out of sight, any object of the class may be the
   // cache.
-  bool SeesProducts = !Ends.empty();
-  for (const Kept &Left : In.G.Left)
-    if (!SeesProducts && Left.Field &&
-        llvm::any_of(Cache.Fields, [&](const Node *Field) {
-          return isSameField(*Field, *Left.Field);
-        }))
-      Ends.push_back(Left.Contents);
+  if (Ends.empty())
+    for (const Kept &Left : In.G.Left)
+      if (Left.Field && llvm::any_of(Cache.Fields, [&](const Node *Field) {
+            return isSameField(*Field, *Left.Field);
+          }))
+        Ends.push_back(Left.Contents);
   findAssignments();
 
   // A write to one element of a list need not show in the next that is read.
@@ -274,7 +273,6 @@ std::optional<OtherWriter> Writers::Check::run() {
   }
   for (const Value *End : Ends) {
     Passes Sum = Counts.lookup(End);
-
     if (const Value *At = Sum.Twice ? Sum.Twice : Sum.Never)
       if (std::optional<OtherWriter> Found = report(*At, At == Sum.Twice))
         return Found;

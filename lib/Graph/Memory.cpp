@@ -155,9 +155,10 @@ void Interpreter::bind(const Node &N) {
   const Node &Source = N.Children[0];
   Slot Own{Here.Locals, N.Number};
   Aliases.erase(Own);
+  ElementAliases.erase(Own);
   forgetMove(N.Number);
-  ElementAliases[Own] =
-      N.Kind == Node::Alias && Source.Kind == Node::Element ? &Source : nullptr;
+  if (N.Kind == Node::Alias && Source.Kind == Node::Element)
+    ElementAliases[Own] = &Source;
   if (N.Kind == Node::Alias && Source.Kind == Node::Variable)
     Aliases[Own] = variable(Source.Number);
   else if (N.Kind == Node::Alias && Source.Kind == Node::Field)
