@@ -3,6 +3,8 @@ channels:
   - conda-forge
 dependencies:
   - gxx_linux-64=15
+  # The oldest glibc that the wheel runs on, as its tag in pyproject.toml says.
+  - sysroot_linux-64=2.28
   - cmake
   - ninja
   - make
@@ -13,8 +15,14 @@ dependencies:
   # The runtime
   - libtorch=2.14.1=cpu_mkl*
   - libhwy
-  - yaml-cpp
+  - yaml-cpp-static=0.8
   - nlohmann_json
+  # The wheel
+  - auditwheel
+  - pip
+  - scikit-build-core
+  - zlib
+  - zstd-static
   # Tests and lint
   - clang-tools=21.1.8
   - clangxx=21.1.8

@@ -26,10 +26,24 @@ endif()
 if(NOT LLVM_ENABLE_RTTI)
   target_compile_options(attnquant-lib PUBLIC -fno-rtti)
 endif()
-target_link_libraries(attnquant-lib PUBLIC clang-cpp LLVM fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(attnquant-lib PUBLIC ${ATTNQUANT_SYSTEM_ABI})
 set_property(TARGET attnquant-lib PROPERTY LLVM_LIBRARY_DIR "${LLVM_LIBRARY_DIR}")
-target_compile_definitions(attnquant-lib PRIVATE
-  "ATTNQUANT_LLVM_LIBRARY_DIR=\"${LLVM_LIBRARY_DIR}\"")
+
+if(ATTNQUANT_WHEEL)
+  # Clang's package would link its archives to the shared LLVM. The linker takes what it needs.
+  file(GLOB archives "${LLVM_LIBRARY_DIR}/libclang[A-Z]*.a" "${LLVM_LIBRARY_DIR}/libLLVM*.a")
+  list(APPEND archives "${LLVM_LIBRARY_DIR}/libz.a" "${LLVM_LIBRARY_DIR}/libzstd.a")
+  target_link_libraries(attnquant-lib PUBLIC "$<LINK_GROUP:RESCAN,${archives}>" fmt::fmt-header-only)
+  target_link_options(attnquant-lib PUBLIC -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+  install(DIRECTORY "${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}/include"
+    DESTINATION "${ATTNQUANT_PRIVATE_DIR}/clang/${LLVM_VERSION_MAJOR}")
+  set(clang_home "../${ATTNQUANT_PRIVATE_DIR}")
+else()
+  target_link_libraries(attnquant-lib PUBLIC clang-cpp LLVM fmt::fmt)
+  set(clang_home "${LLVM_LIBRARY_DIR}")
+endif()
+target_link_libraries(attnquant-lib PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(attnquant-lib PRIVATE "ATTNQUANT_LLVM_LIBRARY_DIR=\"${clang_home}\"")
 
 target_precompile_headers(attnquant-lib PRIVATE
   <clang/AST/ASTContext.h>

@@ -1,6 +1,8 @@
 #include "Annotate/Annotator.h"
+#include "Base/Paths.h"
 #include "Driver/Fatal.h"
 #include "Driver/Run.h"
+#include "Parse/Toolchain.h"
 
 #include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringExtras.h"
@@ -88,6 +90,7 @@ Value CacheDir("cache-dir", "DIR",
                "Where parsed LibTorch headers are kept (default: "
                "$ATTNQUANT_CACHE_DIR, else ~/.cache/attnquant/headers)");
 Switch NoCache("no-cache", "Neither read nor write the cache");
+Switch CMakeDir("cmake-dir", "Print the folder to give CMake as attnquant_DIR");
 
 // Private to attnquant_rewrite.
 cl::list<std::string> CMakeTargets("cmake-target", cl::ReallyHidden,
@@ -104,6 +107,18 @@ std::string cacheFolder() {
   if (sys::path::cache_directory(Folder))
     sys::path::append(Folder, "attnquant", "headers");
   return Folder.str().str();
+}
+
+int printCMakeDir() {
+  std::string Folder = attnquant::driver::besideTool(ATTNQUANT_CMAKE_DIR);
+  if (!attnquant::driver::holds(Folder, "attnquant-config.cmake")) {
+    errs() << "attnquant: error: " << Folder
+           << " holds no CMake package. Install attnquant, and ask the "
+              "installed one\n";
+    return attnquant::driver::Failed;
+  }
+  outs() << Folder << "\n";
+  return 0;
 }
 
 } // namespace
@@ -136,6 +151,9 @@ int main(int Count, const char **Arguments) {
   if (!cl::ParseCommandLineOptions(Dashes - Arguments, Arguments, Overview,
                                    &errs()))
     return attnquant::driver::Failed;
+
+  if (CMakeDir)
+    return printCMakeDir();
 
   Asked.Files = Files;
   Asked.Database = Database;

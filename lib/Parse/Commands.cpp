@@ -251,7 +251,7 @@ Error Commands::read() {
 }
 
 Command Commands::unlisted(const std::string &File) const {
-  Command Unit{File, realPath("."), {defaultCompiler()}};
+  Command Unit{File, realPath("."), defaultCommand()};
   // A fragment such as x.inl means something only where it is included.
   bool IsKnown = typeOf(File) != types::TY_INVALID;
   bool IsWholeHeader = IsKnown && isHeader(File);

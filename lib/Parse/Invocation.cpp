@@ -2,6 +2,7 @@
 
 #include "Base/Paths.h"
 #include "Parse/BuiltinHeaders.h"
+#include "Parse/Compiler.h"
 #include "Parse/Sources.h"
 #include "Parse/Toolchain.h"
 
@@ -13,8 +14,6 @@
 #include "clang/Lex/HeaderSearchOptions.h"
 #include "clang/Lex/PreprocessorOptions.h"
 #include "clang/Tooling/Tooling.h"
-#include "llvm/Support/Path.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
 
 using namespace clang;
@@ -60,17 +59,20 @@ bool isBesideThePoint(StringRef Flag) {
 }
 
 std::vector<std::string> repairFlags(const Command &Unit,
+                                     const CompilerDefaults *Defaults,
                                      std::string &Ignored) {
-  // The compiler's folder and name tell the driver where its standard library
-  // is, and for which target.
-  std::string Compiler = Unit.Arguments.front();
-  if (sys::path::has_parent_path(Compiler))
-    Compiler = joinPath(Unit.Directory, Compiler);
-  else if (auto Found = sys::findProgramByName(Compiler))
-    Compiler = *Found;
-
-  // Flags that come later win over this default, which LibTorch needs.
-  std::vector<std::string> Flags = {Compiler, "-std=gnu++20"};
+  // The compiler's folder and name tell the driver its target, and where to
+  // guess at its standard library.
+  std::string Compiler = compilerOf(Unit);
+  // CMake leaves out a standard that is the compiler's own. Later flags win.
+  std::vector<std::string> Flags = {Compiler, Defaults && !Defaults->HasCxx20
+                                                  ? "-std=gnu++17"
+                                                  : "-std=gnu++20"};
+  if (Defaults)
+    Flags.emplace_back("-nostdinc");
+  // Such a file beside GCC belongs to some Clang.
+  if (Defaults && !Defaults->IsClang)
+    Flags.emplace_back("--no-default-config");
   ArrayRef<std::string> Words = ArrayRef(Unit.Arguments).drop_front();
   opt::InputArgList Given = Unit.flags();
   for (auto It = Given.begin(); It != Given.end(); ++It) {
@@ -113,7 +115,8 @@ Expected<std::shared_ptr<CompilerInvocation>>
 makeInvocation(const Command &Unit, std::string &Ignored) {
   if (!Unit.Problem.empty())
     return failure(Unit.Problem);
-  std::vector<std::string> Flags = repairFlags(Unit, Ignored);
+  const CompilerDefaults *Defaults = defaultsOf(Unit);
+  std::vector<std::string> Flags = repairFlags(Unit, Defaults, Ignored);
   std::vector<const char *> Arguments;
   Arguments.reserve(Flags.size());
   for (const std::string &Flag : Flags)
@@ -156,17 +159,15 @@ makeInvocation(const Command &Unit, std::string &Ignored) {
   Preprocessor.Includes =
       expandForcedIncludes(Preprocessor.Includes, Unit.Directory);
   HeaderSearchOptions &Search = Settings->getHeaderSearchOpts();
-  // Clang's configuration files put their folders first; GCC has no such files.
-  if (!sys::path::filename(Unit.Arguments.front()).contains("clang")) {
-    std::vector<std::string> Own =
-        Unit.flags().getAllArgValues(options::OPT_isystem);
-    std::ranges::stable_partition(Search.UserEntries, [&](const auto &Folder) {
-      return Folder.Group == frontend::System && is_contained(Own, Folder.Path);
-    });
-  }
-  Search.AddPath(BuiltinFolder, frontend::After,
-                 /*IsFramework=*/false,
-                 /*IgnoreSysRoot=*/true);
+  auto Add = [&](ArrayRef<std::string> Folders, frontend::IncludeDirGroup In) {
+    for (const std::string &Folder : Folders)
+      Search.AddPath(Folder, In, /*IsFramework=*/false, /*IgnoreSysRoot=*/true);
+  };
+  if (Defaults)
+    Add(Defaults->SystemFolders, frontend::System);
+  Add(BuiltinFolder.str(), frontend::After);
+  if (Defaults)
+    Add(Defaults->PrivateFolders, frontend::After);
   return Settings;
 }
 

@@ -30,11 +30,12 @@ Command searchCommand(const Command &Unit) {
            OPT_IncludePath_Group, OPT_F, OPT_Wp_COMMA, OPT_Xpreprocessor,
            OPT_Xclang, OPT__sysroot_EQ, OPT_stdlib_EQ, OPT_target,
            OPT_gcc_toolchain, OPT_gcc_install_dir_EQ, OPT_config,
-           OPT_no_default_config))
+           OPT_no_default_config, OPT_B))
     Flag->render(Flags, Words);
   Command Result{Unit.Kind == Language::Other ? "any.c" : "any.cpp",
                  Unit.Directory,
                  {Unit.Arguments.front()}};
+  Result.Kind = Unit.Kind == Language::Other ? Unit.Kind : Language::Cxx;
   append_range(Result.Arguments, Words);
   if (Unit.Kind == Language::Other)
     Result.Arguments.emplace_back("-std=gnu17");

@@ -1,14 +1,20 @@
-// The files that belong to the Clang library in use.
+// The files that belong to the tool and to the Clang library in use.
 
 #ifndef ATTNQUANT_PARSE_TOOLCHAIN_H
 #define ATTNQUANT_PARSE_TOOLCHAIN_H
 
+#include "llvm/ADT/StringRef.h"
+
 #include <string>
+#include <vector>
 
 namespace attnquant::driver {
 
-/// It need not exist: its folder is where the standard library is looked for.
-std::string defaultCompiler();
+/// Path itself if it is absolute, else Path from the tool's own folder.
+std::string besideTool(llvm::StringRef Path);
+
+/// How a command starts when no database gives one.
+std::vector<std::string> defaultCommand();
 
 /// Holds Clang's own headers, such as stddef.h.
 std::string resourceFolder();

@@ -54,6 +54,7 @@ def main(compiler, build, everything):
     command = [compiler, "-std=c++20", "-w", "-DNDEBUG", "-I", headers, "-I", STAND_INS]
     command += ["-I", CHECKOUT / "lib", "-I", build / "lib"]
     command += ['-DATTNQUANT_LLVM_LIBRARY_DIR=""', '-DATTNQUANT_VERSION=""']
+    command += ['-DATTNQUANT_CMAKE_DIR=""']
     with tempfile.TemporaryDirectory(dir=work) as scratch:
         common, precompiled = Path(scratch, "common.h"), Path(scratch, "common.pch")
         common.write_text(

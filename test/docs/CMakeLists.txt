@@ -22,13 +22,15 @@ file(GENERATE OUTPUT settings.json CONTENT "{
 }
 ")
 
+set(helpers "${PROJECT_SOURCE_DIR}/test/integration:${PROJECT_SOURCE_DIR}/test/wheel")
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE "^test_(.*)\\.py$" "docs.\\1" name "${script}")
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest "${script}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
-    "ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/test/integration")
+    "ATTNQUANT_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${helpers}")
 endforeach()
 # The demos share their build folders with the examples' tests.
 set_tests_properties(docs.commands PROPERTIES RESOURCE_LOCK example-prefix COST 50)
+set_tests_properties(docs.tutorial PROPERTIES FIXTURES_REQUIRED wheel RESOURCE_LOCK machine COST 90)

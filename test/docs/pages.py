@@ -85,10 +85,30 @@ PAGES = {
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]
 SPANS = [span for page in PAGES.values() for span in page.spans]
 RUN = set()
+NEED_WHEEL = [
+    "docs/builds.md#python-extensions",
+    "docs/builds.md#the-runtime-without-cmake",
+    "docs/builds.md#pre-commit",
+]
+
+
+def needs_wheel(sample):
+    return sample.page == "docs/tutorial.md" or sample.section in NEED_WHEEL
 
 
 def blocks(language, section=None):
-    return [b for b in BLOCKS if b.language == language and section in (None, b.section)]
+    """Without a section, all but those that need the wheel."""
+    return [
+        block
+        for block in BLOCKS
+        if block.language == language
+        and (block.section == section if section else not needs_wheel(block))
+    ]
+
+
+def wording(line):
+    """The line without the numbers and names that depend on the model."""
+    return re.sub(r"\S*(\d|_quantizer)\S*", "#", line).split()
 
 
 def column(title):

@@ -61,7 +61,7 @@ class Builds(UserTest):
         self.assert_quantizes("model")
         self.call("make", "--question")
 
-    @runs(blocks("yaml", "docs/builds.md#pre-commit"))
+    @runs(blocks("yaml", "docs/builds.md#with-the-tool-on-path"))
     def test_pre_commit(self, sample):
         self.write(".pre-commit-config.yaml", self.with_repository(sample.text))
         self.env["PRE_COMMIT_HOME"] = str(self.outer / "pre-commit")

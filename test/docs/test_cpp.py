@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
-from pages import BLOCKS, PAGES, RUN, blocks, column
+from pages import BLOCKS, PAGES, RUN, blocks, column, wording
 from scratch import CHECKOUT
 from user import (
     CLANG,
@@ -38,11 +38,6 @@ INCLUDE = re.compile(r"^#include <.*>$", re.M)
 
 def located(sample, code):
     return f'#line {sample.line} "{sample.page}"\n{code}\n'
-
-
-def wording(line):
-    """The line without the numbers and names that depend on the model."""
-    return re.sub(r"\S*(\d|_quantizer)\S*", "#", line).split()
 
 
 def test_of(sample, index, body):

@@ -97,6 +97,33 @@ class Flags(ScratchTest):
         self.database(entry)
         self.tool("--check", "a.cpp", status=1)
 
+    def test_a_compilers_configuration_file_is_not_anothers(self):
+        """conda's Clang has one that puts conda's LibTorch first."""
+        self.write("a.cpp", INLINE + "static_assert(STAND_IN_VERSION);\n")
+        for compiler in (GCC, f"ccache {GCC} -pipe", ""):
+            self.env["CXX"] = compiler
+            self.tool("--check", "a.cpp", "--", "-isystem", TORCH, status=1)
+
+    def compiler_with(self, flags):
+        script = self.write("toolchain/c++", f'#!/bin/sh\nexec "{GCC}" {flags} "$@"\n')
+        script.chmod(0o755)
+        self.database(self.entry("a.cpp") | {"arguments": [str(script), f"-I{TORCH}", "../a.cpp"]})
+
+    def test_folders_that_only_the_compiler_knows(self):
+        self.write("toolchain/include/own.h", "#include <climits>\nint longest = PATH_MAX;\n")
+        self.write("a.cpp", "#include <own.h>\n#include <quadmath.h>\n" + INLINE)
+        self.compiler_with(f'-isystem "{self.root}/toolchain/include"')
+        self.tool("--check", "a.cpp", status=1)
+
+    def test_the_compilers_own_standard(self):
+        for standard, value in (("gnu++17", 201703), ("gnu++20", 202002)):
+            self.write("a.cpp", INLINE + f"static_assert(__cplusplus == {value});\n")
+            self.compiler_with(f"-std={standard}")
+            self.tool("--check", "a.cpp", status=1)
+
+    def test_a_compiler_that_is_gone(self):
+        self.rewrite_with(compiler=["/gone/c++"])
+
     def test_launchers(self):
         for launcher in ("ccache", "/usr/bin/sccache"):
             self.rewrite_with(compiler=[launcher, GCC])

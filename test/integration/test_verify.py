@@ -97,10 +97,13 @@ class OneUnit(VerifyTest):
         owners, findings = self.outcome("-p", "build")
         self.assertEqual((owners, [each["id"] for each in findings]), ({"B"}, ["does-not-compile"]))
 
-    def test_an_older_standard(self):
+    def test_cxx17_with_the_real_header(self):
         self.write("a.cpp", INLINE)
-        result = self.tool("a.cpp", "-i", "--", "-std=c++17", f"-I{TORCH}")
-        self.assertRegex(result.err, r"source_location.*\[does-not-compile\]")
+        flags = ["--", "-std=c++17", f"-I{TORCH}"]
+        self.tool("a.cpp", "-i", "--strict", *flags)
+        self.assert_wrapped("a.cpp")
+        self.tool("a.cpp", "--check", *flags)
+        self.tool("a.cpp", "--revert", "-i", *flags)
         self.assertEqual(self.read("a.cpp"), INLINE)
 
     def test_the_runtimes_header_does_not_compile(self):

@@ -5,12 +5,8 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(attnquant-runtime-cases OBJECT EXCLUDE_FROM_ALL ${sources})
 target_compile_options(attnquant-runtime-cases PRIVATE -O0)
-target_compile_definitions(attnquant-runtime-cases PRIVATE
-  ATTNQUANT_GOLDEN_FILE="${CMAKE_CURRENT_SOURCE_DIR}/golden.json"
-  ATTNQUANT_LAYER_REFERENCE_FILE="${CMAKE_CURRENT_SOURCE_DIR}/layer_reference.json"
-  ATTNQUANT_STORED_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/stored"
-  ATTNQUANT_FILES_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/files_test.py"
-  ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
+include(Inputs.cmake)
+target_compile_definitions(attnquant-runtime-cases PRIVATE ${runtime_test_inputs})
 target_include_directories(attnquant-runtime-cases PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
 set(libraries torch GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
 target_link_libraries(attnquant-runtime-cases PUBLIC ${libraries})
@@ -43,7 +39,8 @@ add_test(NAME runtime.cases COMMAND attnquant-runtime-test)
 add_test(NAME runtime.include_order
   COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/test/include_order.py"
           "${PROJECT_SOURCE_DIR}/runtime/src"
-          base io scheme recipe backend quant model cache packed workflow measure compare,search
+          base io scheme recipe backend quant model cache packed workflow environment,measure
+          compare,search
           --private backend/cpu)
 add_test(NAME include_order.checker
   COMMAND Python3::Interpreter -B -m unittest test_include_order.py

@@ -92,12 +92,11 @@ TEST_F(CacheAttention, TheReferenceIsLibTorchs) {
   mask[4] = false;
   EXPECT_LT(
       relative_error(
-          at::scaled_dot_product_attention(q, k, k, {}, 0, true, {}, true),
-          expected_attention(q, k, k)),
+          grouped_sdpa(q, k, k, {}, true), expected_attention(q, k, k)),
       1e-5);
   EXPECT_LT(
       relative_error(
-          at::scaled_dot_product_attention(q, k, k, mask, 0, false, 0.3, true),
+          grouped_sdpa(q, k, k, mask, false, 0.3),
           expected_attention(q, k, k, {0.3, mask, false})),
       1e-5);
 }

@@ -34,6 +34,26 @@ struct Site : torch::nn::Module {
   TensorQuantizer v{*this, "v_bmm_quantizer"};
 };
 
+/// SDPA, where q may have a multiple of the other two's heads.
+inline Tensor grouped_sdpa(
+    const Tensor& q,
+    const Tensor& k,
+    const Tensor& v,
+    const std::optional<Tensor>& mask = {},
+    bool is_causal = false,
+    std::optional<double> scale = {}) {
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 5
+  const auto repeated = [&](const Tensor& x) {
+    return x.repeat_interleave(q.size(-3) / x.size(-3), -3);
+  };
+  return at::scaled_dot_product_attention(
+      q, repeated(k), repeated(v), mask, 0, is_causal, scale);
+#else
+  return at::scaled_dot_product_attention(
+      q, k, v, mask, 0, is_causal, scale, /*enable_gqa=*/true);
+#endif
+}
+
 /// Every preset, and a `cfg` for each thing that no preset does.
 inline std::vector<std::string> storable_settings() {
   std::vector<std::string> all = Recipe::preset_names();

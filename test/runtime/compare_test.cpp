@@ -614,7 +614,8 @@ TEST_F(Compare, MemoryDoesNotGrowWithTheData) {
   for (const Tensor& cache : {data, data.mT()}) {
     std::vector<size_t> in_use(200);
     compare(single, 200, [&](int64_t step) {
-      const struct mallinfo2 heap = mallinfo2();
+      // Not mallinfo2, which glibc 2.28 lacks.
+      const struct mallinfo heap = mallinfo();
       in_use[step] = heap.uordblks + heap.hblkhd;
       return single.quantizer(cache.slice(2, 0, step + 1).slice(3, 0, step + 1))
           .sum();

@@ -13,7 +13,7 @@ struct PackedSite : torch::nn::Module {
 };
 
 inline bool is_packed(const Tensor& x) {
-  return !error_of([&] { x.const_data_ptr(); }).empty();
+  return x.defined() && !error_of([&] { x.storage().mutable_data(); }).empty();
 }
 
 /// Runs `check` with gradients, without, and in inference mode.

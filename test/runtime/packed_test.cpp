@@ -43,7 +43,7 @@ Store written_to(const Tensor& buffer, int64_t end = 0) {
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v) {
-  return torch::scaled_dot_product_attention(q, k, v, {}, 0, false, {}, true);
+  return grouped_sdpa(q, k, v);
 }
 
 Tensor attention_by_matmul(const Tensor& q, const Tensor& k, const Tensor& v) {
@@ -314,16 +314,24 @@ TEST_F(Packed, RawAccessNamesTheRemedy) {
   auto [product, site] = twins("int8_kv", x);
   const Tensor k = site.k(x);
   std::ostringstream file;
-  EXPECT_ERROR(k.data_ptr<float>(), "attnquant::unpack");
-  EXPECT_ERROR((k.accessor<float, 4>()), "attnquant::unpack");
-  EXPECT_ERROR(torch::save(k, file), "attnquant::unpack");
+  // Before 2.6, LibTorch has only its own words for this.
+  const auto remedy = [](const char* older) {
+    return is_torch_from(6) ? "attnquant::unpack" : older;
+  };
+  EXPECT_ERROR(k.data_ptr(), remedy("Cannot access data pointer"));
+  EXPECT_ERROR(k.data_ptr<float>(), remedy("not allocated"));
+  EXPECT_ERROR(k.const_data_ptr<float>(), remedy("not allocated"));
+  EXPECT_ERROR((k.accessor<float, 4>()), remedy("not allocated"));
+  EXPECT_ERROR(torch::save(k, file), remedy("size_bytes_is_heap_allocated"));
   EXPECT_EQ(*unpack(k).data_ptr<float>(), *product.k(x).data_ptr<float>());
   EXPECT_TRUE(unpack(x).is_same(x));
 
   const Tensor buffer = torch::zeros_like(x);
   const Tensor earlier = buffer[0];
   packable(buffer).copy_(k);
-  EXPECT_ERROR(earlier.sum(), "attnquant::packable");
+  if (is_torch_from(6)) {
+    EXPECT_ERROR(earlier.sum(), "attnquant::packable");
+  }
   EXPECT_VALUES(packable(earlier).abs(), product.k(x)[0].abs());
   EXPECT_ERROR(buffer.copy_(k.slice(2, 0, 3)), "size");
   EXPECT_ERROR(torch::cat({k, k[0]}), "dimensions");

@@ -1,5 +1,9 @@
 #include "support.h"
 
+#ifndef ATTNQUANT_PREBUILT_KERNELS
+#include <hwy/targets.h>
+#endif
+
 namespace attnquant::test {
 
 Recipe recipe_for_all(const std::string& cfg) {
@@ -106,6 +110,9 @@ Tensor for_aten(const Tensor& x) {
 }
 
 void on_every_path(const std::function<void(const PutOnPath&)>& check) {
+#ifdef ATTNQUANT_PREBUILT_KERNELS
+  check([](const Tensor& x) { return x; });
+#else
   for (int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
     const int64_t target = rest & -rest;
     SCOPED_TRACE(hwy::TargetName(target));
@@ -113,6 +120,7 @@ void on_every_path(const std::function<void(const PutOnPath&)>& check) {
     check([](const Tensor& x) { return x; });
     hwy::SetSupportedTargetsForTest(0);
   }
+#endif
   {
     SCOPED_TRACE("ATen");
     check(for_aten);

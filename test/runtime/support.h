@@ -5,13 +5,13 @@
 #include <attnquant/attnquant.h>
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 #include <torch/cuda.h>
 #include <torch/nn/cloneable.h>
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/adam.h>
 #include <torch/serialize.h>
+#include <torch/version.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -25,6 +25,11 @@
 namespace attnquant::test {
 
 using torch::Tensor;
+
+/// Whether this is that release of LibTorch 2, or a later one.
+constexpr bool is_torch_from(int minor) {
+  return TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= minor;
+}
 
 /// One quantizer, configured by the `cfg` of a recipe file.
 struct Single : torch::nn::Module {

@@ -8,8 +8,9 @@ if(NOT ATTNQUANT_BUILD_TOOL AND NOT ATTNQUANT_BUILD_RUNTIME)
 endif()
 
 block()
-  if(ATTNQUANT_BUILD_RUNTIME)
+  if(ATTNQUANT_BUILD_RUNTIME AND NOT ATTNQUANT_WHEEL)
     get_directory_property(Torch_DIR DIRECTORY runtime DEFINITION Torch_DIR)
+    get_directory_property(torch_name DIRECTORY runtime DEFINITION torch_name)
   endif()
   # Not in the build folder itself, where find_package would take it for an installed one.
   set(staged "${PROJECT_BINARY_DIR}/CMakeFiles/package")
@@ -18,14 +19,13 @@ block()
   write_basic_package_version_file("${staged}/attnquant-config-version.cmake"
     COMPATIBILITY SameMajorVersion)
 
-  set(destination "${CMAKE_INSTALL_LIBDIR}/cmake/attnquant")
-  install(EXPORT attnquant-targets NAMESPACE attnquant:: DESTINATION "${destination}")
+  install(EXPORT attnquant-targets NAMESPACE attnquant:: DESTINATION "${ATTNQUANT_CMAKE_DIR}")
   install(FILES
     "${staged}/attnquant-config.cmake"
     "${staged}/attnquant-config-version.cmake"
     "${CMAKE_CURRENT_LIST_DIR}/attnquant-link-graph.cmake"
     "${CMAKE_CURRENT_LIST_DIR}/attnquant-rewrite.cmake"
-    DESTINATION "${destination}")
+    DESTINATION "${ATTNQUANT_CMAKE_DIR}")
 endblock()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -22,7 +22,7 @@ struct Encoded {
   /// Static ones may be left out for `decode`.
   ///
   /// float32, or the type that `scale_bits` names: float16, float8_e4m3fn
-  /// (NVFP4) or float8_e8m0fnu (MX).
+  /// (NVFP4) or float8_e8m0fnu (MX), which is uint8 before LibTorch 2.7.
   at::Tensor scale = {};
   /// Only with a `qscheme`. It has the type of an unpacked code.
   at::Tensor zero_point = {};

@@ -9,6 +9,13 @@
 #include <optional>
 #include <vector>
 
+// Only C++20 can generate ==, so C++17 has none.
+#ifdef __cpp_impl_three_way_comparison
+#define ATTNQUANT_EQUALITY(Type) bool operator==(const Type&) const = default;
+#else
+#define ATTNQUANT_EQUALITY(Type)
+#endif
+
 namespace attnquant {
 
 /// The grid that values are rounded to.
@@ -31,7 +38,7 @@ struct Blocks {
   /// lowest integer, as in llama.cpp's Q4_0. Then no code goes unused.
   bool signed_scale = false;
 
-  bool operator==(const Blocks&) const = default;
+  ATTNQUANT_EQUALITY(Blocks)
 };
 
 /// An offset that is subtracted before rounding and added back afterwards.
@@ -43,7 +50,7 @@ struct Bias {
   bool dynamic = false;
   Method method = Method::kMean;
 
-  bool operator==(const Bias&) const = default;
+  ATTNQUANT_EQUALITY(Bias)
 };
 
 /// A Hadamard transform of the channels, before rounding.
@@ -55,7 +62,7 @@ struct Rotation {
   /// Your own code or weights undo the transform, so no quantizer has to.
   bool unpaired = false;
 
-  bool operator==(const Rotation&) const = default;
+  ATTNQUANT_EQUALITY(Rotation)
 };
 
 /// torch.ao's arithmetic, with a scale and a zero point.
@@ -70,7 +77,7 @@ struct QScheme {
   std::optional<double> scale = {};
   int64_t zero_point = 0;
 
-  bool operator==(const QScheme&) const = default;
+  ATTNQUANT_EQUALITY(QScheme)
 };
 
 /// How a static range is found.
@@ -99,7 +106,7 @@ struct Calibrator {
   double stop_multiplier = 4.0;
   double step_size = 0.1;
 
-  bool operator==(const Calibrator&) const = default;
+  ATTNQUANT_EQUALITY(Calibrator)
 };
 
 /// The default is int8 with one scale, calibrated by the maximum.
@@ -133,7 +140,9 @@ struct Config {
   int64_t keep_first = 0;
   int64_t keep_last = 0;
 
-  bool operator==(const Config&) const = default;
+  ATTNQUANT_EQUALITY(Config)
 };
 
 } // namespace attnquant
+
+#undef ATTNQUANT_EQUALITY

@@ -13,7 +13,6 @@
 #include <iosfwd>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <string>
 
 namespace attnquant {
@@ -55,20 +54,18 @@ class ATTNQUANT_API KvCache {
   void append(
       const at::Tensor& k,
       const at::Tensor& v,
-      std::source_location caller = std::source_location::current());
+      Caller caller = Caller::current());
 
   /// Scaled dot-product attention over `keys()` and `values()`, without making
   /// them. `q` may have a multiple of the cached heads.
   at::Tensor attend(
       const at::Tensor& q,
       const AttendOptions& options = {},
-      std::source_location caller = std::source_location::current()) const;
+      Caller caller = Caller::current()) const;
 
   /// What the quantizers would return for all the tokens so far.
-  at::Tensor keys(
-      std::source_location caller = std::source_location::current()) const;
-  at::Tensor values(
-      std::source_location caller = std::source_location::current()) const;
+  at::Tensor keys(Caller caller = Caller::current()) const;
+  at::Tensor values(Caller caller = Caller::current()) const;
 
   /// In tokens.
   int64_t size() const;

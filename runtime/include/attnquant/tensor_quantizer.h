@@ -2,13 +2,13 @@
 #pragma once
 
 #include <attnquant/api.h>
+#include <attnquant/caller.h>
 #include <attnquant/packable.h>
 
 #include <ATen/core/Tensor.h>
 
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
@@ -81,7 +81,7 @@ class ATTNQUANT_API TensorQuantizer {
   at::Tensor operator()(
       const at::Tensor& x,
       std::string_view layout = {},
-      std::source_location caller = std::source_location::current()) const;
+      Caller caller = Caller::current()) const;
 
   bool is_enabled() const;
   Placement placement() const;
@@ -132,9 +132,7 @@ class ATTNQUANT_API LayerQuantizers {
   /// Stands in for a layer, or its holder or pointer, within one expression:
   /// `up_quantizers(up)(x)` or `up_quantizers(up)->forward(x)`.
   template <typename Held>
-  auto operator()(
-      const Held& layer,
-      std::source_location caller = std::source_location::current()) const {
+  auto operator()(const Held& layer, Caller caller = Caller::current()) const {
     if constexpr (std::is_base_of_v<torch::nn::Module, Held>) {
       return detail::QuantizedLayer<Held>(*this, layer, caller);
     } else {
@@ -144,25 +142,20 @@ class ATTNQUANT_API LayerQuantizers {
 
   // For the functional forms, in any order.
   at::Tensor input(
-      const at::Tensor& x,
-      std::source_location caller = std::source_location::current()) const;
+      const at::Tensor& x, Caller caller = Caller::current()) const;
   at::Tensor weight(
-      const at::Tensor& w,
-      std::source_location caller = std::source_location::current()) const;
+      const at::Tensor& w, Caller caller = Caller::current()) const;
   /// An int32 bias needs static input and weight scales here.
-  at::Tensor bias(
-      const at::Tensor& b,
-      std::source_location caller = std::source_location::current()) const;
+  at::Tensor bias(const at::Tensor& b, Caller caller = Caller::current()) const;
   // A template, so that `bias({})` is not ambiguous.
   template <typename = void>
   std::optional<at::Tensor> bias(
       const std::optional<at::Tensor>& b,
-      std::source_location caller = std::source_location::current()) const {
+      Caller caller = Caller::current()) const {
     return b ? std::optional(bias(*b, caller)) : std::nullopt;
   }
   at::Tensor output(
-      const at::Tensor& y,
-      std::source_location caller = std::source_location::current()) const;
+      const at::Tensor& y, Caller caller = Caller::current()) const;
 
  private:
   template <typename Impl>
@@ -179,10 +172,9 @@ class ATTNQUANT_API LayerQuantizers {
       const std::type_info& owner,
       std::string_view name);
   bool is_idle() const;
-  Operands apply(const Operands& operands, std::source_location caller) const;
+  Operands apply(const Operands& operands, Caller caller) const;
   /// The input and the weight are undefined in a functional form.
-  at::Tensor round_bias(
-      const Operands& operands, std::source_location caller) const;
+  at::Tensor round_bias(const Operands& operands, Caller caller) const;
 
   Layer layer_;
   std::shared_ptr<detail::Quantizer> input_;
@@ -197,9 +189,7 @@ template <typename Impl>
 class QuantizedLayer {
  public:
   QuantizedLayer(
-      const LayerQuantizers& quantizers,
-      const Impl& layer,
-      std::source_location caller)
+      const LayerQuantizers& quantizers, const Impl& layer, Caller caller)
       : quantizers_(quantizers), layer_(layer), caller_(caller) {}
 
   at::Tensor forward(const at::Tensor& x) const {
@@ -240,7 +230,7 @@ class QuantizedLayer {
 
   const LayerQuantizers& quantizers_;
   const Impl& layer_;
-  std::source_location caller_;
+  Caller caller_;
 };
 
 } // namespace detail

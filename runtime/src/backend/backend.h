@@ -139,4 +139,8 @@ class Backend {
   }
 };
 
+/// With one float32 scale, and without ATen. Not for Rounding::kAffine.
+std::vector<float> round_floats(
+    std::vector<float> values, const Grid& grid, float amax);
+
 } // namespace attnquant::detail

@@ -2,6 +2,9 @@
 
 #include <c10/util/Exception.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 namespace attnquant::detail {
 
 void throw_error(std::string message) {
@@ -10,6 +13,16 @@ void throw_error(std::string message) {
 
 void warn(const std::string& message) {
   TORCH_WARN("attnquant: ", message);
+}
+
+void tell(const std::string& message) {
+  std::fprintf(stderr, "attnquant: %s\n", message.c_str());
+}
+
+void stop_program(const std::string& cause) {
+  tell("error: " + cause);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
 }
 
 void rethrow_at(const std::string& place) {

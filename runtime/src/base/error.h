@@ -13,6 +13,12 @@ namespace attnquant::detail {
 [[noreturn]] void throw_error(std::string message);
 void warn(const std::string& message);
 
+/// A line on stderr. It works before `main` and at exit too.
+void tell(const std::string& message);
+/// Tells the cause, and ends the process with a failure. Other threads may be
+/// running, so no destructor does.
+[[noreturn]] void stop_program(const std::string& cause);
+
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw_error(formatted(format, std::forward<Args>(args)...));

@@ -9,3 +9,7 @@
 #include <ATen/TracerMode.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/nn/module.h>
+#include <torch/version.h>
+
+#define ATTNQUANT_TORCH_BEFORE(minor) \
+  (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < (minor))

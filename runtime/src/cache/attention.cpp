@@ -41,6 +41,26 @@ at::Tensor score_shift(
   return shift;
 }
 
+/// SDPA, where q may have a multiple of the other two's heads.
+template <typename... Options>
+at::Tensor attend_in_groups(
+    const at::Tensor& q,
+    const at::Tensor& k,
+    const at::Tensor& v,
+    const Options&... options) {
+#if ATTNQUANT_TORCH_BEFORE(5)
+  const auto repeated = [&](const at::Tensor& x) {
+    const int64_t times = q.size(1) / x.size(1);
+    return times > 1 ? x.repeat_interleave(times, 1) : x;
+  };
+  return at::scaled_dot_product_attention(
+      q, repeated(k), repeated(v), options...);
+#else
+  return at::scaled_dot_product_attention(
+      q, k, v, options..., /*enable_gqa=*/true);
+#endif
+}
+
 } // namespace
 
 at::Tensor attend_floats(
@@ -60,15 +80,14 @@ at::Tensor attend_floats(
   const auto like_query = [&](const at::Tensor& t) {
     return t.to(q.scalar_type()).expand({q.size(0), -1, -1, -1});
   };
-  return at::scaled_dot_product_attention(
+  return attend_in_groups(
       q,
       like_query(keys),
       like_query(values),
       shift.defined() ? std::optional(shift) : std::nullopt,
-      /*dropout_p=*/0,
+      /*dropout_p=*/0.0,
       is_square,
-      work.scale,
-      /*enable_gqa=*/true);
+      work.scale);
 }
 
 at::Tensor attend_in_tiles(

@@ -40,7 +40,7 @@ TokenStore& History::mutable_store() {
   return const_cast<TokenStore&>(store());
 }
 
-void History::follow(const std::source_location& caller, bool keeps_floats) {
+void History::follow(Caller caller, bool keeps_floats) {
   const std::shared_ptr<const Codec>& codec = quantizer_->storage_codec();
   const bool has_changed = generation_ != quantizer_->generation();
   if (size() > 0 && has_codes()) {
@@ -92,8 +92,7 @@ void History::require_like_stored(const at::Tensor& x) const {
   }
 }
 
-History::Arrival History::write(
-    const at::Tensor& x, const std::source_location& caller) {
+History::Arrival History::write(const at::Tensor& x, Caller caller) {
   const bool keeps_floats = needs_gradient(x);
   if (!at::GradMode::is_enabled()) {
     graph_.reset(); // As a `cat` would.
@@ -151,7 +150,7 @@ void History::show(
     const at::Tensor& x,
     const at::Tensor& is_real,
     int64_t position,
-    const std::source_location& caller) const {
+    Caller caller) const {
   const int64_t tokens = x.size(kTokenAxis);
   at::Tensor counts = is_real;
   if (const int64_t first = quantizer_->config().keep_first; first > 0) {
@@ -249,9 +248,10 @@ void History::count() {
   const int64_t bytes = (store_ ? store_->nbytes() : 0) + bytes_of(graph_);
   const int64_t float_bytes = store_ ? store_->float_bytes() : 0;
   CacheTally& tally = quantizer_->cache_tally();
-  tally.bytes += bytes - std::exchange(counted_bytes_, bytes);
-  tally.float_bytes +=
-      float_bytes - std::exchange(counted_float_bytes_, float_bytes);
+  tally.add_bytes(bytes - std::exchange(counted_bytes_, bytes));
+  tally.add_float_bytes(
+      float_bytes - std::exchange(counted_float_bytes_, float_bytes));
+  CacheTotals::note_new_tokens();
 }
 
 } // namespace attnquant::detail

@@ -34,7 +34,7 @@ class History {
 
   /// Comes before each use. Encodes floats if it is time to, and fails for the
   /// codes of another recipe.
-  void follow(const std::source_location& caller, bool keeps_floats = false);
+  void follow(Caller caller, bool keeps_floats = false);
 
   struct Arrival {
     at::Tensor with_graph;
@@ -42,7 +42,7 @@ class History {
     at::Tensor is_real;
   };
   /// Adding tokens takes both, and only the first can refuse them.
-  Arrival write(const at::Tensor& x, const std::source_location& caller);
+  Arrival write(const at::Tensor& x, Caller caller);
   void commit(const Arrival& arrival);
 
   /// What the quantizer would return for all the tokens.
@@ -62,7 +62,7 @@ class History {
       const at::Tensor& x,
       const at::Tensor& is_real,
       int64_t position,
-      const std::source_location& caller) const;
+      Caller caller) const;
   at::Tensor with_gradient(const at::Tensor& values) const;
   void hold(int64_t begin, int64_t end);
   /// Brings the quantizer's tally up to date.

@@ -79,8 +79,12 @@ void count_call(
     if (history->has_codes()) {
       CacheTally& tally = history->quantizer().cache_tally();
       const std::lock_guard lock(tally.mutex);
-      (decoder ? tally.decoded[decoder] : tally.fused)
-          .add(std::exchange(is_first, false));
+      if (decoder) {
+        tally.add_decoded(decoder, is_first);
+      } else {
+        tally.add_fused(is_first);
+      }
+      is_first = false;
     }
   }
 }
@@ -101,17 +105,14 @@ class KvCache::Impl {
   Impl(const Impl& other, const std::lock_guard<std::mutex>& /*on_other*/)
       : keys(other.keys), values(other.values) {}
 
-  void follow(const std::source_location& caller) {
+  void follow(Caller caller) {
     const std::lock_guard lock(mutex);
     for (History* history : {&keys, &values}) {
       detail::on(*history, [&](History& h) { h.follow(caller); });
     }
   }
 
-  at::Tensor read(
-      History& history,
-      const char* operation,
-      const std::source_location& caller) {
+  at::Tensor read(History& history, const char* operation, Caller caller) {
     follow(caller);
     if (history.size() == 0) {
       return at::empty({0, 0, 0, 0});
@@ -223,8 +224,7 @@ KvCache::Impl& KvCache::impl() const {
   return *impl_;
 }
 
-void KvCache::append(
-    const at::Tensor& k, const at::Tensor& v, std::source_location caller) {
+void KvCache::append(const at::Tensor& k, const at::Tensor& v, Caller caller) {
   using namespace detail;
   require_heads(k, "k");
   require_heads(v, "v");
@@ -242,6 +242,8 @@ void KvCache::append(
     return;
   }
   Impl& self = impl();
+  self.keys.quantizer().prepare();
+  self.values.quantizer().prepare();
   const auto keys =
       on(self.keys, [&](History& h) { return h.write(k, caller); });
   const auto values =
@@ -251,9 +253,7 @@ void KvCache::append(
 }
 
 at::Tensor KvCache::attend(
-    const at::Tensor& q,
-    const AttendOptions& options,
-    std::source_location caller) const {
+    const at::Tensor& q, const AttendOptions& options, Caller caller) const {
   Impl& self = impl();
   if (size() == 0) {
     detail::fail("the cache is empty; call append before attend");
@@ -273,11 +273,11 @@ at::Tensor KvCache::attend(
        self.keys.size()});
 }
 
-at::Tensor KvCache::keys(std::source_location caller) const {
+at::Tensor KvCache::keys(Caller caller) const {
   return impl().read(impl().keys, "keys", caller);
 }
 
-at::Tensor KvCache::values(std::source_location caller) const {
+at::Tensor KvCache::values(Caller caller) const {
   return impl().read(impl().values, "values", caller);
 }
 

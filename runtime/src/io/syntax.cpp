@@ -3,10 +3,8 @@
 #include "base/error.h"
 #include "io/document.h"
 #include "io/json.h"
+#include "io/yaml_library.h"
 
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -205,67 +203,51 @@ class JsonReader : public nlohmann::json_sax<LibraryJson> {
   std::optional<std::string> error_;
 };
 
-class YamlReader : public YAML::EventHandler {
+class YamlReader : public yaml::Listener {
  public:
   explicit YamlReader(TreeBuilder& tree) : tree_(tree) {}
 
-  void OnDocumentStart(const YAML::Mark& mark) override {
-    if (std::exchange(started_, true)) {
-      tree_.make(Kind::kNull, mark.line + 1)
-          .reject("unexpected text after the end of the document");
+  void take(const yaml::Event& event) override {
+    using yaml::Event;
+    const auto& [kind, line, anchor, text] = event;
+    const auto reject = [&](std::string_view message) {
+      tree_.make(Kind::kNull, event.line).reject(message);
+    };
+    switch (kind) {
+      case Event::kDocument:
+        if (std::exchange(started_, true)) {
+          reject("unexpected text after the end of the document");
+        }
+        return;
+      case Event::kNull:
+        return add(tree_.make(Kind::kNull, line), anchor);
+      case Event::kScalar:
+        return add(tree_.make(Kind::kScalar, line, std::string(text)), anchor);
+      case Event::kAlias:
+        if (!anchored_.contains(anchor)) {
+          reject("an alias inside itself");
+        }
+        return tree_.add(anchored_.at(anchor));
+      case Event::kList:
+      case Event::kMap:
+        tree_.open(kind == Event::kList ? Kind::kList : Kind::kMap, line);
+        return open_anchors_.push_back(anchor);
+      case Event::kEnd:
+        remember(tree_.close(), open_anchors_.back());
+        return open_anchors_.pop_back();
+      case Event::kError:
+        return reject(text);
     }
-  }
-  void OnDocumentEnd() override {}
-
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    add(tree_.make(Kind::kNull, mark.line + 1), anchor);
-  }
-  void OnScalar(
-      const YAML::Mark& mark,
-      const std::string&,
-      YAML::anchor_t anchor,
-      const std::string& value) override {
-    add(tree_.make(Kind::kScalar, mark.line + 1, value), anchor);
-  }
-  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    const auto found = anchored_.find(anchor);
-    if (found == anchored_.end()) {
-      tree_.make(Kind::kNull, mark.line + 1).reject("an alias inside itself");
-    }
-    tree_.add(found->second);
-  }
-  void OnSequenceStart(
-      const YAML::Mark& mark,
-      const std::string&,
-      YAML::anchor_t anchor,
-      YAML::EmitterStyle::value) override {
-    tree_.open(Kind::kList, mark.line + 1);
-    open_anchors_.push_back(anchor);
-  }
-  void OnMapStart(
-      const YAML::Mark& mark,
-      const std::string&,
-      YAML::anchor_t anchor,
-      YAML::EmitterStyle::value) override {
-    tree_.open(Kind::kMap, mark.line + 1);
-    open_anchors_.push_back(anchor);
-  }
-  void OnSequenceEnd() override {
-    remember(tree_.close(), open_anchors_.back());
-    open_anchors_.pop_back();
-  }
-  void OnMapEnd() override {
-    OnSequenceEnd();
   }
 
  private:
-  void add(Node node, YAML::anchor_t anchor) {
+  void add(Node node, size_t anchor) {
     remember(node, anchor);
     tree_.add(std::move(node));
   }
 
-  void remember(const Node& node, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) {
+  void remember(const Node& node, size_t anchor) {
+    if (anchor != 0) {
       tree_.count(node, 0);
       anchored_.emplace(anchor, node);
     }
@@ -273,8 +255,8 @@ class YamlReader : public YAML::EventHandler {
 
   TreeBuilder& tree_;
   bool started_ = false;
-  std::vector<YAML::anchor_t> open_anchors_;
-  std::map<YAML::anchor_t, Node> anchored_;
+  std::vector<size_t> open_anchors_;
+  std::map<size_t, Node> anchored_;
 };
 
 /// Replaces each "<<: *map" by those keys of the map that are not there yet.
@@ -302,20 +284,6 @@ void apply_merge_keys(Node& node) {
   }
   node.children.insert(
       node.children.erase(merge), inherited.begin(), inherited.end());
-}
-
-std::string explain(const YAML::Exception& error) {
-  const auto says = [&](const char* message) {
-    return error.msg.starts_with(message);
-  };
-  if (says(YAML::ErrorMsg::UNKNOWN_ANCHOR) ||
-      says(YAML::ErrorMsg::CHAR_IN_ALIAS) ||
-      says(YAML::ErrorMsg::ALIAS_NOT_FOUND)) {
-    return "YAML reads an unquoted * as an alias; put the pattern in quotes, "
-           "as in '*k_bmm_quantizer'";
-  }
-  return "invalid YAML: " + error.msg +
-         "; check the brackets and quotes, and indent with spaces";
 }
 
 struct ToLibrary {
@@ -359,15 +327,8 @@ Node parse_yaml_or_json(
     return tree.take_root();
   }
   TreeBuilder tree(source, max_nodes);
-  try {
-    std::istringstream stream{std::string(text)};
-    YAML::Parser parser(stream);
-    YamlReader reader(tree);
-    while (parser.HandleNextDocument(reader)) {
-    }
-  } catch (const YAML::Exception& error) {
-    tree.make(Kind::kNull, error.mark.line + 1).reject(explain(error));
-  }
+  YamlReader reader(tree);
+  yaml::read(text, reader);
   Node root = tree.take_root();
   apply_merge_keys(root);
   return root;

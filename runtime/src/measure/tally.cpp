@@ -32,8 +32,7 @@ Extremes find_extremes(
   return {(points < grid.lo) | (points > grid.hi), is_zero & (value != 0)};
 }
 
-std::pair<std::string_view, uint32_t> place_of(
-    const std::source_location& caller) {
+std::pair<std::string_view, uint32_t> place_of(Caller caller) {
   return {caller.file_name(), caller.line()};
 }
 

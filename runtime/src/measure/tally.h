@@ -31,7 +31,7 @@ struct Tally {
 
   std::optional<Shape> largest_input;
   /// Of several places the first in the source, whichever ran first.
-  std::source_location caller;
+  Caller caller;
   int64_t calls = 0;
   /// Whether its inputs differed in their number of tokens, as in decoding.
   bool grows = false;

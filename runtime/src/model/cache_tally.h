@@ -26,6 +26,12 @@ struct CacheTally {
     int64_t recurrence = 0;
   };
 
+  void add_bytes(int64_t more);
+  void add_float_bytes(int64_t more);
+  /// These two need the mutex.
+  void add_fused(bool is_first);
+  Calls& add_decoded(const std::string& operation, bool is_first);
+
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> float_bytes = 0;
   /// How often the quantizer has given a packed tensor.
@@ -35,6 +41,24 @@ struct CacheTally {
   Calls fused;
   /// By operation.
   std::map<std::string, Calls> decoded;
+};
+
+/// Of all the caches of the process, for the summary at exit.
+struct CacheTotals {
+  /// Null, or set before `main` and never destroyed.
+  static inline CacheTotals* of_process = nullptr;
+
+  /// Only here is the peak of the floats taken. A moment later, `cat` and a
+  /// repeat of heads count the same tokens twice, which would flatter the
+  /// codes.
+  static void note_new_tokens();
+
+  std::atomic<int64_t> bytes = 0;
+  std::atomic<int64_t> float_bytes = 0;
+  std::atomic<int64_t> peak_bytes = 0;
+  std::atomic<int64_t> peak_float_bytes = 0;
+  std::atomic<int64_t> fused_calls = 0;
+  std::atomic<int64_t> decoded_calls = 0;
 };
 
 } // namespace attnquant::detail

@@ -52,7 +52,7 @@ Encoded encode_canonical(
   }
   // Copies, since the caller may write to them.
   if (const Scales& own = codec.scales(); own.stored.defined()) {
-    codes.scale.copy_(own.stored.reshape(groups.shape));
+    codes.scale.copy_(pack_scales(own.stored, grid).reshape(groups.shape));
     if (codes.zero_point.defined()) {
       codes.zero_point.copy_(own.zero_point.reshape(groups.shape));
     }

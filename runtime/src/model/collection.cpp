@@ -12,16 +12,6 @@ namespace {
 std::mutex collections_mutex;
 std::vector<Collection*> open_collections;
 
-Member describe(std::string name, std::shared_ptr<Quantizer> quantizer) {
-  Target target{std::move(name), std::nullopt, {quantizer->owner_class()}};
-  if (const Site& site = quantizer->site(); site.is_of_layer()) {
-    target.op = site.layer == Layer::kLinear ? Op::kLinear : Op::kConv;
-  } else if (site.role != Role::kTensor) {
-    target.op = Op::kAttention;
-  }
-  return {std::move(target), std::move(quantizer)};
-}
-
 /// In ModelOpt the layer is the parent of its quantizers, and recipes say so.
 void describe_layer(const torch::nn::Module& layer, Member& member) {
   std::string name = class_name(typeid(layer));
@@ -64,6 +54,31 @@ void gather(
 
 } // namespace
 
+Member describe(std::string name, std::shared_ptr<Quantizer> quantizer) {
+  Target target{std::move(name), std::nullopt, {quantizer->owner_class()}};
+  if (const Site& site = quantizer->site(); site.is_of_layer()) {
+    target.op = site.layer == Layer::kLinear ? Op::kLinear : Op::kConv;
+  } else if (site.role != Role::kTensor) {
+    target.op = Op::kAttention;
+  }
+  return {std::move(target), std::move(quantizer)};
+}
+
+void link_sites(std::vector<Member>& members) {
+  std::map<std::string, std::map<Role, size_t>> sites;
+  for (size_t i = 0; i < members.size(); ++i) {
+    sites[members[i].site_name()][members[i].site().role] = i;
+  }
+  for (Member& member : members) {
+    member.site_members = sites[member.site_name()];
+  }
+}
+
+std::string collected_name(const Quantizer& quantizer, int64_t order) {
+  return formatted(
+      "{}.{}.{}", quantizer.owner_class(), order, quantizer.member_name());
+}
+
 Collection::Collection() {
   const std::lock_guard lock(collections_mutex);
   open_collections.push_back(this);
@@ -79,14 +94,14 @@ void Collection::close() {
 }
 
 void Collection::offer(const std::shared_ptr<Quantizer>& quantizer) {
-  const std::string& owner = quantizer->owner_class();
-  const std::string& member = quantizer->member_name();
   const std::lock_guard lock(collections_mutex);
   for (Collection* collection : open_collections) {
     if (collection->thread_ == std::this_thread::get_id()) {
-      const int64_t order = collection->counts_[{owner, member}]++;
+      const int64_t order =
+          collection
+              ->counts_[{quantizer->owner_class(), quantizer->member_name()}]++;
       collection->gathered_.emplace_back(
-          formatted("{}.{}.{}", owner, order, member), quantizer);
+          collected_name(*quantizer, order), quantizer);
     }
   }
 }
@@ -110,13 +125,7 @@ std::vector<Member> ModelAccess::members(ModelRef model) {
     std::unordered_set<const torch::nn::Module*> seen;
     gather(*model.module_, "", seen, members);
   }
-  std::map<std::string, std::map<Role, size_t>> sites;
-  for (size_t i = 0; i < members.size(); ++i) {
-    sites[members[i].site_name()][members[i].site().role] = i;
-  }
-  for (Member& member : members) {
-    member.site_members = sites[member.site_name()];
-  }
+  link_sites(members);
   return members;
 }
 
@@ -127,6 +136,14 @@ std::vector<Member> require_members(ModelRef model) {
         "the model has no quantizers. Run attnquant on its source. If its "
         "attention is no registered torch::nn::Module, construct the model "
         "while an attnquant::Collector is open, and pass the collector");
+  }
+  return members;
+}
+
+std::vector<Member> take_members(ModelRef model) {
+  std::vector<Member> members = require_members(model);
+  for (const Member& member : members) {
+    member.quantizer->take_from_steward();
   }
   return members;
 }

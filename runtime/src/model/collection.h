@@ -42,6 +42,14 @@ struct Member {
   std::map<Role, size_t> site_members = {};
 };
 
+/// Without its site's other members.
+Member describe(std::string name, std::shared_ptr<Quantizer> quantizer);
+/// Fills in `site_members`.
+void link_sites(std::vector<Member>& members);
+
+/// "<class>.<order>.<member>".
+std::string collected_name(const Quantizer& quantizer, int64_t order);
+
 /// What a Collector has gathered.
 class Collection {
  public:
@@ -75,5 +83,7 @@ struct ModelAccess {
 
 /// Fails, with the likely causes, if there are none.
 std::vector<Member> require_members(ModelRef model);
+/// The same, for a function that configures them.
+std::vector<Member> take_members(ModelRef model);
 
 } // namespace attnquant::detail

@@ -75,7 +75,7 @@ bool LayerQuantizers::is_idle() const {
 }
 
 LayerQuantizers::Operands LayerQuantizers::apply(
-    const Operands& operands, std::source_location caller) const {
+    const Operands& operands, Caller caller) const {
   Operands rounded{
       input(operands.input, caller), weight(operands.weight, caller), {}};
   rounded.bias = round_bias(operands, caller);
@@ -83,7 +83,7 @@ LayerQuantizers::Operands LayerQuantizers::apply(
 }
 
 at::Tensor LayerQuantizers::round_bias(
-    const Operands& operands, std::source_location caller) const {
+    const Operands& operands, Caller caller) const {
   if (!operands.bias.defined() || !bias_->derives_scale()) {
     return bias_->forward(operands.bias, {}, caller);
   }
@@ -103,23 +103,19 @@ at::Tensor LayerQuantizers::round_bias(
   return rounded;
 }
 
-at::Tensor LayerQuantizers::input(
-    const at::Tensor& x, std::source_location caller) const {
+at::Tensor LayerQuantizers::input(const at::Tensor& x, Caller caller) const {
   return input_->forward(x, {}, caller);
 }
 
-at::Tensor LayerQuantizers::weight(
-    const at::Tensor& w, std::source_location caller) const {
+at::Tensor LayerQuantizers::weight(const at::Tensor& w, Caller caller) const {
   return weight_->forward(w, {}, caller);
 }
 
-at::Tensor LayerQuantizers::bias(
-    const at::Tensor& b, std::source_location caller) const {
+at::Tensor LayerQuantizers::bias(const at::Tensor& b, Caller caller) const {
   return round_bias({{}, {}, b}, caller);
 }
 
-at::Tensor LayerQuantizers::output(
-    const at::Tensor& y, std::source_location caller) const {
+at::Tensor LayerQuantizers::output(const at::Tensor& y, Caller caller) const {
   return output_->forward(y, {}, caller);
 }
 

@@ -4,7 +4,6 @@
 #include "model/collection.h"
 #include "model/strays.h"
 
-#include <source_location>
 #include <vector>
 
 namespace attnquant::detail {
@@ -26,7 +25,7 @@ struct ProbedCall {
   const at::Tensor& input;
   const at::Tensor& output;
   int64_t head_axes;
-  const std::source_location& caller;
+  Caller caller;
   /// For an int32 bias, whose scale is not in its state: what did not fit.
   const at::Tensor& clipped;
   /// Null unless the tokens go to a KvCache or a packed one.

@@ -53,6 +53,11 @@ bool State::calibrates() const {
   return setting.enable && scheme().needs_calibration;
 }
 
+bool State::searches() const {
+  return setting.enable && scheme().calibrates_range &&
+         setting.cfg.calibrator.method == Calibrator::Method::kMseSearch;
+}
+
 Quantizer::Quantizer(
     std::string owner_class, std::string member_name, Site site)
     : Module("attnquant::TensorQuantizer"),
@@ -92,7 +97,24 @@ std::shared_ptr<Quantizer> Quantizer::bind(
     parent->register_module(key, created);
   }
   Collection::offer(created);
+  if (Steward::of_process) {
+    Steward::of_process->adopt(created);
+  }
   return created;
+}
+
+void Quantizer::set_care(Care care) {
+  // A buffer goes through `packable` before its quantizer's first call.
+  set_packs(
+      site_.placement == Placement::kPacked &&
+      (care == Care::kWaiting || storage_codec()));
+  care_.store(care, std::memory_order_release);
+}
+
+void Quantizer::take_from_steward() {
+  if (care() != Care::kNone) {
+    Steward::of_process->release(*this);
+  }
 }
 
 TensorQuantizer Quantizer::handle() {
@@ -101,9 +123,8 @@ TensorQuantizer Quantizer::handle() {
 }
 
 at::Tensor Quantizer::forward(
-    const at::Tensor& x,
-    std::string_view layout,
-    const std::source_location& caller) {
+    const at::Tensor& x, std::string_view layout, Caller caller) {
+  prepare();
   if (C10_UNLIKELY(StrayWatch::any_active())) {
     return forward_watched(x, layout, caller);
   }
@@ -114,9 +135,7 @@ at::Tensor Quantizer::forward(
 }
 
 C10_NOINLINE at::Tensor Quantizer::forward_watched(
-    const at::Tensor& x,
-    std::string_view letters,
-    const std::source_location& caller) {
+    const at::Tensor& x, std::string_view letters, Caller caller) {
   note_if_stray(caller);
   at::Tensor y = is_off() ? x : process(x, letters);
   tell_probe(x, y, letters, caller);
@@ -127,7 +146,7 @@ void Quantizer::tell_probe(
     const at::Tensor& x,
     const at::Tensor& y,
     std::string_view letters,
-    const std::source_location& caller,
+    Caller caller,
     const at::Tensor& clipped) const {
   if (!probe_ || !x.defined() || x.numel() == 0 || !x.is_floating_point()) {
     return;
@@ -233,7 +252,7 @@ bool Quantizer::rounds() const {
   return state_.setting.enable && state_.mode != Mode::kCalibrating;
 }
 
-void Quantizer::note_if_stray(const std::source_location& caller) const {
+void Quantizer::note_if_stray(Caller caller) const {
   if (!probe_ && state_.mode != Mode::kCalibrating) {
     StrayWatch::note(*this, caller);
   }
@@ -249,13 +268,12 @@ bool Quantizer::is_identity() const {
 }
 
 bool Quantizer::listens() const {
-  return StrayWatch::any_active() || state_.mode == Mode::kTraining;
+  return StrayWatch::any_active() || state_.mode == Mode::kTraining ||
+         state_.mode == Mode::kCalibrating;
 }
 
 void Quantizer::note_cached(
-    const at::Tensor& x,
-    const CachedTokens& cached,
-    const std::source_location& caller) {
+    const at::Tensor& x, const CachedTokens& cached, Caller caller) {
   note_if_stray(caller);
   if (observes()) {
     observe(x, 1, cached.counts, /*is_cached=*/true);
@@ -306,6 +324,8 @@ void Quantizer::observe(
   state_.observer.observe(cfg, {seen, head_axes, counts, is_cached});
   if (state_.mode == Mode::kTraining) {
     state_.codec = std::make_shared<Codec>(cfg, state_.observer.result(cfg));
+  } else if (care() == Care::kKept) {
+    Steward::of_process->note_observed(state_);
   }
 }
 
@@ -315,6 +335,7 @@ std::shared_ptr<const Codec> Quantizer::current_codec() const {
 }
 
 bool Quantizer::derives_scale() const {
+  prepare();
   return state_.mode == Mode::kFrozen && state_.codec &&
          state_.codec->scheme().has_derived_scale;
 }
@@ -337,6 +358,7 @@ at::Tensor Quantizer::step(const at::Tensor& x, c10::Device device) const {
 }
 
 const Codec& Quantizer::frozen_codec() const {
+  prepare();
   if (state_.mode == Mode::kCalibrating || state_.mode == Mode::kTraining) {
     fail("it has no codes while it observes; finish calibration or freeze it");
   }
@@ -347,6 +369,7 @@ const Codec& Quantizer::frozen_codec() const {
 }
 
 State Quantizer::state() const {
+  prepare();
   const std::lock_guard lock(mutex_);
   return state_;
 }
@@ -409,9 +432,13 @@ void Quantizer::clone_(
 
 void Quantizer::copy_from(
     const Quantizer& other, std::optional<c10::Device> device) {
-  // Nobody would finish the calibration of a copy.
-  State state = other.state();
-  set_state(state.mode == Mode::kCalibrating ? State() : std::move(state));
+  // To the steward, a copy is a new quantizer with a name of its own.
+  if (care() == Care::kNone || other.care() == Care::kNone) {
+    take_from_steward();
+    // Nobody would finish the calibration of a copy.
+    State state = other.state();
+    set_state(state.mode == Mode::kCalibrating ? State() : std::move(state));
+  }
   train(other.is_training());
   device_ = other.device_;
   if (device) {

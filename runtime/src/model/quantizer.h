@@ -7,6 +7,7 @@
 #include "base/libtorch.h"
 #include "model/cache_tally.h"
 #include "model/site.h"
+#include "model/steward.h"
 #include "quant/codec.h"
 #include "quant/observer.h"
 
@@ -30,6 +31,14 @@ enum class Mode {
   kTraining,
 };
 
+/// What the Steward has to do with a quantizer.
+enum class Care {
+  kNone,
+  /// It will be configured at its first use.
+  kWaiting,
+  kKept,
+};
+
 /// The note of a quantizer that is off for this reason alone. State files hold
 /// it, and merging reads it.
 inline constexpr const char* kUnreachedNote = "calibration never reached it";
@@ -49,6 +58,8 @@ struct State {
   }
   /// Whether it is enabled and needs data.
   bool calibrates() const;
+  /// Whether it needs the data twice.
+  bool searches() const;
 
   /// The dotted name, for messages and token masks.
   std::string name;
@@ -94,7 +105,21 @@ class Quantizer final : public torch::nn::Module {
   }
   TensorQuantizer handle();
 
+  Care care() const {
+    return care_.load(std::memory_order_acquire);
+  }
+  void set_care(Care care);
+  /// Comes before any use of its state.
+  void prepare() const {
+    if (C10_UNLIKELY(care() == Care::kWaiting)) {
+      Steward::of_process->configure(*this);
+    }
+  }
+  /// The program's own settings win over the environment's.
+  void take_from_steward();
+
   bool is_off() const {
+    prepare();
     return state_.mode == Mode::kOff;
   }
   /// Whether it is an int32 bias that is to be rounded now.
@@ -106,9 +131,7 @@ class Quantizer final : public torch::nn::Module {
   const Codec& frozen_codec() const;
 
   at::Tensor forward(
-      const at::Tensor& x,
-      std::string_view layout,
-      const std::source_location& caller);
+      const at::Tensor& x, std::string_view layout, Caller caller);
 
   /// What `forward` returns for [..., token, channel], but nothing is observed.
   at::Tensor apply(
@@ -131,9 +154,7 @@ class Quantizer final : public torch::nn::Module {
   bool listens() const;
   /// Observes new tokens [batch, head, token, channel], and tells the probe.
   void note_cached(
-      const at::Tensor& x,
-      const CachedTokens& cached,
-      const std::source_location& caller);
+      const at::Tensor& x, const CachedTokens& cached, Caller caller);
   CacheTally& cache_tally() {
     return *cache_tally_;
   }
@@ -142,6 +163,7 @@ class Quantizer final : public torch::nn::Module {
 
   /// Whether it is placed to give them, and has codes to give.
   bool packs() const {
+    prepare();
     return packs_;
   }
   /// Of all the quantizers of the process.
@@ -166,7 +188,7 @@ class Quantizer final : public torch::nn::Module {
       const at::Tensor& x,
       const at::Tensor& y,
       std::string_view letters,
-      const std::source_location& caller,
+      Caller caller,
       const at::Tensor& clipped = {}) const;
 
   State state() const;
@@ -190,14 +212,12 @@ class Quantizer final : public torch::nn::Module {
   void copy_from(const Quantizer& other, std::optional<c10::Device> device);
 
   at::Tensor forward_watched(
-      const at::Tensor& x,
-      std::string_view letters,
-      const std::source_location& caller);
+      const at::Tensor& x, std::string_view letters, Caller caller);
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
   bool observes() const;
   bool rounds() const;
-  void note_if_stray(const std::source_location& caller) const;
+  void note_if_stray(Caller caller) const;
   /// What a cache would know of these new tokens, by the calls so far.
   CachedTokens guess_cached(const at::Tensor& x) const;
   void set_packs(bool packs);
@@ -213,6 +233,7 @@ class Quantizer final : public torch::nn::Module {
   const std::string owner_class_;
   const std::string member_name_;
   const Site site_;
+  std::atomic<Care> care_ = Care::kNone;
   std::optional<c10::Device> device_;
   Probe* probe_ = nullptr;
   size_t probe_index_ = 0;

@@ -28,7 +28,7 @@ StrayWatch::~StrayWatch() {
   active_ = !watches.empty();
 }
 
-void StrayWatch::note(const Quantizer& quantizer, std::source_location caller) {
+void StrayWatch::note(const Quantizer& quantizer, Caller caller) {
   std::string place = formatted(
       "{}:{}: {}::{}",
       caller.file_name(),

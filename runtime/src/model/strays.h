@@ -2,9 +2,10 @@
 // part of it.
 #pragma once
 
+#include <attnquant/caller.h>
+
 #include <atomic>
 #include <map>
-#include <source_location>
 #include <string>
 
 namespace attnquant::detail {
@@ -23,7 +24,7 @@ class StrayWatch {
   static bool any_active() {
     return active_.load(std::memory_order_relaxed);
   }
-  static void note(const Quantizer& quantizer, std::source_location caller);
+  static void note(const Quantizer& quantizer, Caller caller);
 
   /// Each class and line, and whether a quantizer was on there.
   std::map<std::string, bool> strays() const;

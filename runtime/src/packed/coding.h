@@ -62,7 +62,7 @@ class Coding {
   }
   void count_bytes(int64_t bytes) const {
     if (tally_) {
-      tally_->bytes += bytes;
+      tally_->add_bytes(bytes);
     }
   }
   /// Null for floats, and once the model is gone.

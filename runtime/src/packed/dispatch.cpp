@@ -12,6 +12,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <span>
 
 namespace attnquant::detail::packed {
 namespace {
@@ -218,9 +219,6 @@ constexpr std::pair<const char*, OnCodes::Operator> kOnCodes[] = {
 
 /// Gives the reason if it cannot, and else null.
 const char* take_key() {
-  if (!kCanLockData) {
-    return "this LibTorch is too old for packed tensors";
-  }
   if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) {
     return "another library has taken the dispatch key of packed tensors";
   }

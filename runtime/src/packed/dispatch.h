@@ -5,7 +5,7 @@
 
 namespace attnquant::detail::packed {
 
-/// Whether this LibTorch can hold packed tensors. The first call takes the
+/// Whether this process can hold packed tensors. The first call takes the
 /// dispatch key, or warns of why it cannot.
 bool is_available();
 

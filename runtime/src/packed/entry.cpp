@@ -70,7 +70,7 @@ C10_NOINLINE at::Tensor pack_tokens(
     Quantizer& quantizer,
     const at::Tensor& input,
     std::string_view letters,
-    const std::source_location& caller) {
+    Caller caller) {
   if (!input.defined() || input.numel() == 0 || !input.is_floating_point() ||
       !is_available()) {
     return quantizer.forward(input, letters, caller);
@@ -94,6 +94,7 @@ C10_NOINLINE at::Tensor pack_tokens(
       return result;
     });
     if (y.defined()) {
+      CacheTotals::note_new_tokens();
       if (StrayWatch::any_active()) {
         quantizer.forward(x, letters, caller); // For those who measure.
       }
@@ -117,9 +118,7 @@ C10_NOINLINE at::Tensor pack_tokens(
 } // namespace detail::packed
 
 at::Tensor TensorQuantizer::operator()(
-    const at::Tensor& x,
-    std::string_view layout,
-    std::source_location caller) const {
+    const at::Tensor& x, std::string_view layout, Caller caller) const {
   return impl_->packs() ? detail::packed::pack_tokens(*impl_, x, layout, caller)
                         : impl_->forward(x, layout, caller);
 }

@@ -1,5 +1,7 @@
 #include "packed/geometry.h"
 
+#include "packed/internals.h"
+
 #include <algorithm>
 
 namespace attnquant::detail::packed {
@@ -62,7 +64,7 @@ std::optional<Geometry> Geometry::deduce(
     at::IntArrayRef root_sizes,
     at::IntArrayRef root_strides) {
   const int64_t total =
-      static_cast<int64_t>(slot.storage().nbytes()) / slot.element_size();
+      static_cast<int64_t>(nbytes_of(storage_of(slot))) / slot.element_size();
   // The strides along which the slot reaches, and those where an axis that it
   // does not reach along may start.
   at::DimVector taken;

@@ -10,41 +10,20 @@ namespace attnquant::detail::packed {
 inline constexpr c10::DispatchKey kKey =
     c10::DispatchKey::TESTING_ONLY_GenericWrapper;
 
-template <typename Storage>
-concept LocksData = requires(Storage& storage) {
-  storage._mutable_data_ptr_no_checks();
-  storage.release_data_and_set_meta_custom_data_ptr_error_msg_(std::string());
-  storage.clear_data_ptr_access_error_msg_();
-};
-
-/// Without this, reading a packed tensor's memory would crash.
-inline constexpr bool kCanLockData = LocksData<c10::StorageImpl>;
-
-// These are templates so that they compile where their members are missing.
-
-template <typename Storage>
-void* context_of(Storage& storage, c10::DeleterFnPtr deleter) {
-  if constexpr (LocksData<Storage>) {
-    const at::DataPtr& data = storage._mutable_data_ptr_no_checks();
-    return data.get_deleter() == deleter ? data.get_context() : nullptr;
-  } else {
-    return nullptr;
-  }
+inline void* context_of(c10::StorageImpl& storage, c10::DeleterFnPtr deleter) {
+  const at::DataPtr& data = storage._mutable_data_ptr_no_checks();
+  return data.get_deleter() == deleter ? data.get_context() : nullptr;
 }
 
-/// Any access to the memory then fails with this message.
-template <typename Storage>
-void lock_data(Storage& storage, const char* message) {
-  if constexpr (LocksData<Storage>) {
-    storage.release_data_and_set_meta_custom_data_ptr_error_msg_(message);
-  }
-}
+/// Replaces the memory by a null pointer with a context. Any access then fails,
+/// with this message where LibTorch takes one.
+void lock_data(
+    c10::StorageImpl& storage, at::DataPtr context, const char* message);
+void unlock_data(c10::StorageImpl& storage, at::DataPtr data);
 
-template <typename Storage>
-void unlock_data(Storage& storage) {
-  if constexpr (LocksData<Storage>) {
-    storage.clear_data_ptr_access_error_msg_();
-  }
+/// Also of a locked storage.
+inline size_t nbytes_of(const c10::StorageImpl& storage) {
+  return storage.sym_nbytes().expect_int();
 }
 
 /// `x` must have one.

@@ -32,7 +32,7 @@ void Readers::add(const Span& span) {
 void Readers::count_fused() const {
   for (const Coding* coding : codings_) {
     const std::lock_guard lock(coding->tally()->mutex);
-    coding->tally()->fused.add(coding == codings_.front());
+    coding->tally()->add_fused(coding == codings_.front());
   }
 }
 
@@ -44,8 +44,8 @@ void Readers::count_decoded(std::string_view operation) const {
   for (const Coding* coding : codings_) {
     CacheTally& tally = *coding->tally();
     std::unique_lock lock(tally.mutex);
-    CacheTally::Calls& calls = tally.decoded[name];
-    calls.add(coding == codings_.front());
+    CacheTally::Calls& calls =
+        tally.add_decoded(name, coding == codings_.front());
     const bool is_habit = recurs(calls, tally.steps) && operation != kUnpack;
     lock.unlock();
     if (const auto quantizer = is_habit ? coding->quantizer() : nullptr) {

@@ -388,7 +388,8 @@ at::Tensor attend_codes(Arguments arguments) {
       arguments[3].isTensor() ? arguments[3].toTensor() : at::Tensor();
   const bool has_dropout = arguments[4].toDouble() != 0;
   const bool is_causal = arguments[5].toBool();
-  const bool has_groups = arguments[7].toBool();
+  // LibTorch 2.4 lacks this argument.
+  const bool has_groups = arguments.size() > 7 && arguments[7].toBool();
   if ((!Sheet::of(k) && !Sheet::of(v)) || !are_alike({&q, &k, &v}) ||
       q.scalar_type() == at::kDouble || has_dropout ||
       q.size(-1) != k.size(-1) || k.size(-2) != v.size(-2) ||

@@ -14,8 +14,7 @@ constexpr const char* kNoFloats =
     "attnquant::unpack(tensor) gives an ordinary one. A view or an alias from "
     "before its buffer was packed must go through attnquant::packable(view) "
     "before any operator takes it. So must the buffer itself, if only its "
-    "views "
-    "were written in inference mode";
+    "views were written in inference mode";
 
 void delete_sheet(void* sheet) {
   delete static_cast<Sheet*>(sheet);
@@ -26,12 +25,13 @@ void install_sheet(
     const Geometry& geometry,
     at::ScalarType dtype,
     Spans&& planes) {
-  storage.set_data_ptr_noswap(
+  lock_data(
+      storage,
       {nullptr,
        new Sheet(geometry, dtype, std::move(planes)),
        delete_sheet,
-       at::kCPU});
-  lock_data(storage, kNoFloats);
+       at::kCPU},
+      kNoFloats);
 }
 
 at::Tensor plane_in(
@@ -88,7 +88,7 @@ c10::Storage decoded_storage(
   const Sheet& sheet = *Sheet::of(x);
   const Geometry& g = sheet.geometry;
   c10::Storage floats(
-      {}, storage_of(x).nbytes(), storage_of(x).allocator(), true);
+      {}, nbytes_of(storage_of(x)), storage_of(x).allocator(), true);
   const int64_t reach =
       (g.tokens - 1) * g.token_stride + (g.channels - 1) * g.channel_stride;
   const Spans planes = sheet.read_all();
@@ -193,9 +193,9 @@ bool Sheet::has_current_format() const {
 
 void Sheet::count_floats(const Coding* coding, int64_t planes) const {
   if (coding) {
-    coding->tally()->float_bytes +=
+    coding->tally()->add_float_bytes(
         planes * geometry.tokens * geometry.channels *
-        static_cast<int64_t>(c10::elementSize(dtype));
+        static_cast<int64_t>(c10::elementSize(dtype)));
   }
 }
 
@@ -309,8 +309,7 @@ at::Tensor floats_of(const at::Tensor& x, std::string_view operation) {
 void spill(const at::Tensor& x, std::string_view operation) {
   if (Sheet::of(x)) {
     const c10::Storage floats = decoded_storage(x, 0, INT64_MAX, operation);
-    unlock_data(storage_of(x));
-    storage_of(x).set_data_ptr_noswap(std::move(floats.mutable_data_ptr()));
+    unlock_data(storage_of(x), std::move(floats.mutable_data_ptr()));
   }
 }
 

@@ -223,8 +223,8 @@ class Codec::Pass {
     own_scales_ = {
         .from_grid = scales_->from_grid, .zero_point = scales_->zero_point};
     if (scale.defined()) {
-      own_scales_.from_grid = factor_of(
-          grid_, scale.view(scale_type(grid_)).to(at::kFloat), *tensor_scale_);
+      own_scales_.from_grid =
+          factor_of(grid_, unpack_scales(scale, grid_), *tensor_scale_);
     }
     if (zero_point.defined()) {
       own_scales_.zero_point = unpack(
@@ -436,7 +436,7 @@ at::Tensor Codec::encode(
   at::Tensor is_nan = points.isnan();
   if (scheme_.has_dynamic_scales) {
     const Scales& scales = pass.measure();
-    write(codes.scale, scales.stored.to(scale_type(grid())));
+    write(codes.scale, pack_scales(scales.stored, grid()));
     if (codes.zero_point.defined()) {
       write(
           codes.zero_point,

@@ -1,6 +1,7 @@
 #include "quant/histogram.h"
 
-#include "quant/codec.h"
+#include "backend/backend.h"
+#include "scheme/scheme.h"
 
 #include <algorithm>
 #include <cmath>
@@ -141,14 +142,13 @@ float Histogram::least_error(const Config& cfg) const {
   for (size_t i = 0; i < middles.size(); ++i) {
     middles[i] = std::midpoint(edge(i), edge(i + 1));
   }
-  const at::Tensor values = at::tensor(middles);
-  const Config plain{cfg.format, cfg.num_bits, cfg.is_unsigned};
+  const Scheme plain({cfg.format, cfg.num_bits, cfg.is_unsigned});
   float best = 0;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t i = kFirstCandidate; i < std::ssize(middles);
        i += cfg.calibrator.stride) {
     const std::vector<float> rounded =
-        to_vector(Codec(plain, {.amax = values[i]}).round(values, 0));
+        round_floats(middles, plain.grid, middles[i]);
     double error = 0;
     for (size_t j = 0; j < middles.size(); ++j) {
       const double difference = rounded[j] - middles[j];

@@ -14,7 +14,7 @@ class Histogram {
   /// `magnitudes` is float32, finite and not empty.
   void add(const at::Tensor& magnitudes);
 
-  /// By the method of `cfg.calibrator`.
+  /// By the method of `cfg.calibrator`. It does not use ATen.
   float amax(const Config& cfg) const;
 
  private:

@@ -37,6 +37,9 @@ class Observer {
   bool has_data() const {
     return batches_ > 0;
   }
+  const Histogram& histogram() const {
+    return histogram_;
+  }
   /// Needs `has_data`.
   Statistics result(const Config& cfg) const;
 

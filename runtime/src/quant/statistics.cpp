@@ -23,7 +23,7 @@ bool uses_bias(const Config& cfg) {
 }
 
 constexpr StatisticKey kKeys[] = {
-    {"_amax", &Statistics::amax, uses_amax},
+    {kAmaxKey, &Statistics::amax, uses_amax},
     {"min_val", &Statistics::min_val, uses_min_max},
     {"max_val", &Statistics::max_val, uses_min_max},
     {"scale", &Statistics::scale, uses_scale},

@@ -17,6 +17,8 @@ struct Statistics {
   at::Tensor bias = {};
 };
 
+inline constexpr const char* kAmaxKey = "_amax";
+
 struct StatisticKey {
   const char* name;
   at::Tensor Statistics::* member;

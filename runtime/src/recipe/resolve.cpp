@@ -179,14 +179,8 @@ void apply_callbacks(
   at_place(name, [&] { validate(setting.cfg); });
 }
 
-} // namespace
-
-bool matches_wildcard(const std::string& pattern, const std::string& name) {
-  return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
-}
-
-std::vector<Setting> resolve(
-    const Recipe& recipe, const std::vector<Target>& targets) {
+std::vector<Setting> apply_recipe(
+    const Recipe& recipe, const std::vector<Target>& targets, bool warns) {
   Setting initial;
   if (recipe.default_config()) {
     initial = {true, *recipe.default_config(), "default"};
@@ -202,14 +196,30 @@ std::vector<Setting> resolve(
     for (size_t i = 0; i < targets.size(); ++i) {
       used |= apply_matching(rule, matches, preset, targets[i], settings[i]);
     }
-    if (!used && !rule.optional && rule.enable.value_or(true)) {
+    if (warns && !used && !rule.optional && rule.enable.value_or(true)) {
       warn(formatted("the rule {} matches no quantizer", rule_text(rule)));
     }
   }
   for (size_t i = 0; i < targets.size(); ++i) {
     apply_callbacks(recipe, targets[i].name, settings[i]);
   }
+  return settings;
+}
 
+} // namespace
+
+bool matches_wildcard(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
+
+std::vector<Setting> settings_for(
+    const Recipe& recipe, const std::vector<Target>& targets) {
+  return apply_recipe(recipe, targets, /*warns=*/false);
+}
+
+std::vector<Setting> resolve(
+    const Recipe& recipe, const std::vector<Target>& targets) {
+  std::vector<Setting> settings = apply_recipe(recipe, targets, /*warns=*/true);
   if (std::ranges::none_of(settings, &Setting::enable)) {
     const Setting& last = settings.back();
     fail(

@@ -17,8 +17,11 @@ struct Target {
   std::vector<std::string> classes;
 };
 
-/// Warns of a rule that enables and matches nothing. Fails if nothing ends up
-/// enabled.
+std::vector<Setting> settings_for(
+    const Recipe& recipe, const std::vector<Target>& targets);
+
+/// The same, for a whole model. Warns of a rule that enables and matches
+/// nothing. Fails if nothing ends up enabled.
 std::vector<Setting> resolve(
     const Recipe& recipe, const std::vector<Target>& targets);
 

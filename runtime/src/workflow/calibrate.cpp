@@ -10,6 +10,7 @@
 #include "model/transaction.h"
 #include "packed/dispatch.h"
 #include "recipe/words.h"
+#include "workflow/apply.h"
 
 #include <fmt/ranges.h>
 
@@ -18,11 +19,6 @@
 namespace attnquant {
 namespace detail {
 namespace {
-
-bool searches(const State& state) {
-  return state.setting.enable && state.scheme().calibrates_range &&
-         state.setting.cfg.calibrator.method == Calibrator::Method::kMseSearch;
-}
 
 void require_data(const std::vector<State>& states, const char* explanation) {
   std::vector<std::string> unreached;
@@ -57,7 +53,7 @@ void run_search(
     const std::function<void()>& loop) {
   std::vector<State> second = states;
   for (State& state : second) {
-    if (searches(state)) {
+    if (state.searches()) {
       state.observer.start_search();
     } else {
       state.setting.enable = false;
@@ -69,7 +65,7 @@ void run_search(
       "mse_search runs the calibration loop twice, and the second run did not "
       "reach");
   for (size_t i = 0; i < states.size(); ++i) {
-    if (searches(states[i])) {
+    if (states[i].searches()) {
       states[i] = std::move(second[i]);
     }
   }
@@ -149,7 +145,7 @@ void calibrate(
              "or a rule must disable it. Padding and the tokens of keep_first "
              "do not count. It never reached"
            : "quantize needs a calibration loop for");
-  if (std::ranges::any_of(states, searches)) {
+  if (std::ranges::any_of(states, &State::searches)) {
     run_search(members, states, pass);
   }
 }
@@ -166,25 +162,24 @@ void warn_of_lone_scales(const std::vector<State>& states) {
 }
 
 } // namespace
-} // namespace detail
 
-void quantize(
-    ModelRef model, const Recipe& recipe, const std::function<void()>& loop) {
-  using namespace detail;
-  const std::vector<Member> members = require_members(model);
+std::vector<Target> targets_of(const std::vector<Member>& members) {
   std::vector<Target> targets;
   targets.reserve(members.size());
   for (const Member& member : members) {
     targets.push_back(member.target);
   }
-  const std::vector<Setting> settings = resolve(recipe, targets);
+  return targets;
+}
+
+std::vector<State> plan_states(
+    const std::vector<Member>& members, const std::vector<Setting>& settings) {
   std::vector<State> states(members.size());
   for (size_t i = 0; i < members.size(); ++i) {
-    states[i].name = targets[i].name;
+    states[i].name = members[i].target.name;
     states[i].setting = settings[i];
     states[i].mode = Mode::kCalibrating;
   }
-
   check_links(members, states);
   check_exact_tokens(members, states, packed::is_available);
   share_rotation_sizes(members, states);
@@ -194,7 +189,17 @@ void quantize(
   close_packed_rotations(members, states);
   warn_of_lone_scales(states);
   warn_of_statistics_across_new_tokens(members, states);
+  return states;
+}
 
+} // namespace detail
+
+void quantize(
+    ModelRef model, const Recipe& recipe, const std::function<void()>& loop) {
+  using namespace detail;
+  const std::vector<Member> members = take_members(model);
+  std::vector<State> states =
+      plan_states(members, resolve(recipe, targets_of(members)));
   Transaction transaction(members);
   calibrate(members, states, loop);
   for (State& state : states) {
@@ -212,6 +217,7 @@ void quantize(
 
 void reset_quantizers(ModelRef model) {
   for (const detail::Member& member : detail::ModelAccess::members(model)) {
+    member.quantizer->take_from_steward();
     member.quantizer->set_state({});
   }
 }
@@ -233,7 +239,7 @@ void unfreeze_observers(ModelRef model) {
     if (state.is_fixed || !state.setting.shared_scale.empty()) {
       continue; // It must stay equal to another scale.
     }
-    if (state.scheme().uses_histogram || searches(state)) {
+    if (state.scheme().uses_histogram || state.searches()) {
       fail(
           "{}: only max, min_max and moving_average can go on observing, not "
           "{}",

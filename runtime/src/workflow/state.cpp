@@ -9,6 +9,7 @@
 #include "model/transaction.h"
 #include "packed/dispatch.h"
 #include "recipe/words.h"
+#include "workflow/apply.h"
 #include "workflow/state_file.h"
 
 #include <fmt/ranges.h>
@@ -89,11 +90,9 @@ void install_all(
     warn(source.string() + ": " + *fault);
   }
   close_packed_rotations(members, states);
-  Transaction transaction(members);
   for (size_t i = 0; i < members.size(); ++i) {
     install(*members[i].quantizer, states[i]);
   }
-  transaction.commit();
 }
 
 /// Takes over all of `saved` but its name and its ties.
@@ -123,17 +122,6 @@ void follow_ties(const std::vector<bool>& loaded, std::vector<State>& states) {
             states[i].name);
       }
     }
-  }
-}
-
-void warn_of_gained(
-    const std::vector<std::string>& names, const std::filesystem::path& path) {
-  if (!names.empty()) {
-    warn(formatted(
-        "{} lacks these quantizers, so they stay off until you calibrate "
-        "again: {}",
-        path.string(),
-        fmt::join(names, ", ")));
   }
 }
 
@@ -184,7 +172,47 @@ void warn_of_lost(
   warn(text);
 }
 
+States without(States saved, const std::vector<Member>& members) {
+  for (const Member& member : members) {
+    saved.erase(member.target.name);
+  }
+  return saved;
+}
+
 } // namespace
+
+Drift install_saved(
+    const std::vector<Member>& members,
+    const States& saved,
+    const std::filesystem::path& path) {
+  Drift drift;
+  std::vector<State> states;
+  for (const Member& member : members) {
+    const std::string& name = member.target.name;
+    if (const auto entry = saved.find(name); entry != saved.end()) {
+      states.push_back(entry->second);
+    } else {
+      states.emplace_back(name, Setting{.note = kUnsavedNote}, Statistics());
+      drift.gained.push_back(name);
+    }
+  }
+  drift.rotated_back =
+      rotate_back_without(without(saved, members), members, states);
+  install_all(members, states, path);
+  return drift;
+}
+
+void warn_of_gained(
+    const std::vector<std::string>& names, const std::filesystem::path& path) {
+  if (!names.empty()) {
+    warn(formatted(
+        "{} lacks these quantizers, so they stay off until you calibrate "
+        "again: {}",
+        path.string(),
+        fmt::join(names, ", ")));
+  }
+}
+
 } // namespace detail
 
 void save_state(ModelRef model, const std::filesystem::path& path) {
@@ -198,24 +226,15 @@ void save_state(ModelRef model, const std::filesystem::path& path) {
 
 void load_state(ModelRef model, const std::filesystem::path& path) {
   using namespace detail;
-  const std::vector<Member> members = require_members(model);
+  const std::vector<Member> members = take_members(model);
   const States saved = read_state_file(path);
-  States lost = saved;
+  const States lost = without(saved, members);
   std::vector<std::string> names;
-  std::vector<State> states;
   std::vector<size_t> found;
   std::vector<size_t> gained;
-  std::vector<std::string> missing;
   for (size_t i = 0; i < members.size(); ++i) {
     const std::string& name = names.emplace_back(members[i].target.name);
-    if (lost.erase(name) > 0) {
-      states.push_back(saved.at(name));
-      found.push_back(i);
-    } else {
-      states.emplace_back(name, Setting{.note = kUnsavedNote}, Statistics());
-      gained.push_back(i);
-      missing.push_back(name);
-    }
+    (saved.contains(name) ? found : gained).push_back(i);
   }
   const auto is_lost = [&](const auto& entry) {
     return may_be_lost(model, members, entry.first);
@@ -227,10 +246,11 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
         names_of(saved),
         path.string() + ": its quantizers are not the model's");
   }
-  const auto rotated_back = rotate_back_without(lost, members, states);
-  install_all(members, states, path);
-  warn_of_gained(missing, path);
-  warn_of_lost(lost, rotated_back, path);
+  Transaction transaction(members);
+  const Drift drift = install_saved(members, saved, path);
+  transaction.commit();
+  warn_of_gained(drift.gained, path);
+  warn_of_lost(lost, drift.rotated_back, path);
 }
 
 void load_scales(
@@ -238,7 +258,7 @@ void load_scales(
     const std::filesystem::path& path,
     const LoadOptions& options) {
   using namespace detail;
-  const std::vector<Member> members = require_members(model);
+  const std::vector<Member> members = take_members(model);
   const States saved = read_state_file(path);
   std::vector<State> states;
   std::vector<bool> loaded;
@@ -284,7 +304,9 @@ void load_scales(
     }
     follow_ties(loaded, states);
   });
+  Transaction transaction(members);
   install_all(members, states, path);
+  transaction.commit();
   warn_of_gained(missing, path);
 }
 

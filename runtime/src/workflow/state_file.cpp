@@ -19,8 +19,8 @@ constexpr const char* kVersionKey = "attnquant_state_version";
 constexpr const char* kQuantizersKey = "attnquant_quantizers";
 constexpr const char* kVersion = "1";
 
-std::string key_of(const std::string& quantizer, const StatisticKey& key) {
-  return quantizer + "." + key.name;
+std::string key_of(const std::string& quantizer, const std::string& table) {
+  return quantizer + "." + table;
 }
 
 bool is_saved(const Setting& setting, const StatisticKey& key) {
@@ -170,7 +170,7 @@ States read_state_file(const std::filesystem::path& path) {
     const Setting& setting = settings[node.key] = read_setting(node);
     for (const StatisticKey& key : statistic_keys()) {
       if (is_saved(setting, key)) {
-        expected.push_back(key_of(node.key, key));
+        expected.push_back(key_of(node.key, key.name));
       }
     }
   }
@@ -186,7 +186,7 @@ States read_state_file(const std::filesystem::path& path) {
     Statistics statistics;
     for (const StatisticKey& key : statistic_keys()) {
       if (is_saved(setting, key)) {
-        const std::string name = key_of(node.key, key);
+        const std::string name = key_of(node.key, key.name);
         statistics.*key.member =
             at_place(formatted("{}: {}", source, name), [&] {
               return read_table(file.tensors.at(name), key, setting.cfg, range);
@@ -200,19 +200,42 @@ States read_state_file(const std::filesystem::path& path) {
   return states;
 }
 
+StoredState stored(const State& state) {
+  const Statistics statistics = state.statistics();
+  StoredState result{
+      state.setting, state.is_fixed, range_shape(statistics), {}};
+  for (const StatisticKey& key : statistic_keys()) {
+    if (is_saved(state.setting, key)) {
+      Array& array = result.tables[key.name] = to_array(statistics.*key.member);
+      if (is_range(key)) {
+        array.shape = shape_in_file(state.setting.cfg, result.range_shape);
+      }
+    }
+  }
+  return result;
+}
+
 void write_state_file(const States& states, const std::filesystem::path& path) {
+  std::map<std::string, StoredState> plain;
+  for (const auto& [name, state] : states) {
+    plain[name] = stored(state);
+  }
+  write_state_file(plain, path);
+}
+
+void write_state_file(
+    const std::map<std::string, StoredState>& states,
+    const std::filesystem::path& path) {
   Safetensors file;
   Json::Map quantizers;
   for (const auto& [name, state] : states) {
     const Setting& setting = state.setting;
-    const Statistics statistics = state.statistics();
-    const std::vector<int64_t> range = range_shape(statistics);
     Json::Map entry{
         {"enable", setting.enable},
         {"cfg", to_json(setting.cfg)},
         {"rule", setting.rule},
         {"note", setting.note},
-        {"range_shape", range}};
+        {"range_shape", state.range_shape}};
     if (state.is_fixed) {
       entry.emplace_back("fixed", true);
     }
@@ -220,14 +243,8 @@ void write_state_file(const States& states, const std::filesystem::path& path) {
       entry.emplace_back("shared_scale", setting.shared_scale);
     }
     quantizers.emplace_back(name, std::move(entry));
-    for (const StatisticKey& key : statistic_keys()) {
-      if (is_saved(setting, key)) {
-        Array& array = file.tensors[key_of(name, key)] =
-            to_array(statistics.*key.member);
-        if (is_range(key)) {
-          array.shape = shape_in_file(setting.cfg, range);
-        }
-      }
+    for (const auto& [key, array] : state.tables) {
+      file.tensors[key_of(name, key)] = array;
     }
   }
   file.metadata = {

@@ -14,8 +14,23 @@ namespace attnquant::detail {
 
 using States = std::map<std::string, State>;
 
+/// All that the file holds of a State, with no tensor.
+struct StoredState {
+  Setting setting;
+  bool is_fixed = false;
+  std::vector<int64_t> range_shape;
+  /// By the name of their StatisticKey.
+  std::map<std::string, Array> tables;
+};
+
+StoredState stored(const State& state);
+
 States read_state_file(const std::filesystem::path& path);
 void write_state_file(const States& states, const std::filesystem::path& path);
+/// Does not use ATen.
+void write_state_file(
+    const std::map<std::string, StoredState>& states,
+    const std::filesystem::path& path);
 
 template <typename Value>
 std::vector<std::string> names_of(const std::map<std::string, Value>& map) {

@@ -20,7 +20,8 @@ attnquant_rebuild_part(attnquant_asan_tensors tensors attnquant_asan torch)
 attnquant_test_program(attnquant-asan-test)
 target_link_libraries(attnquant-asan-test PRIVATE
   attnquant-runtime-cases
-  attnquant_asan_tensors attnquant_asan_baseline_kernels attnquant_runtime_parsers)
+  attnquant_asan_tensors attnquant_asan_baseline_kernels attnquant_runtime_parsers
+  attnquant_runtime_yaml)
 add_test(NAME runtime.sanitized.cases COMMAND attnquant-asan-test)
 
 attnquant_rebuild_part(attnquant_tsan_tensors tensors attnquant_tsan torch)
@@ -30,7 +31,7 @@ attnquant_lint_only(attnquant-threads-source threads_test.cpp)
 target_link_libraries(attnquant_tsan_tensors PUBLIC GTest::gtest_main)
 attnquant_test_program(attnquant-threads-test)
 target_link_libraries(attnquant-threads-test PRIVATE
-  attnquant_tsan_tensors attnquant_runtime_kernels attnquant_runtime_parsers)
+  attnquant_tsan_tensors attnquant_runtime_kernels attnquant_runtime_parsers attnquant_runtime_yaml)
 add_test(NAME runtime.sanitized.threads COMMAND attnquant-threads-test)
 # LibTorch is not instrumented, so the sanitizer cannot see how it synchronizes.
 set_tests_properties(runtime.sanitized.threads PROPERTIES
@@ -38,9 +39,11 @@ set_tests_properties(runtime.sanitized.threads PROPERTIES
 
 if(attnquant_fuzzer_works)
   attnquant_rebuild_part(attnquant_fuzzed_parsers parsers attnquant_fuzzer c10)
+  attnquant_rebuild_part(attnquant_fuzzed_yaml yaml attnquant_fuzzer)
   foreach(reader recipe safetensors)
     attnquant_test_program(attnquant-fuzz-${reader} fuzz_${reader}.cpp)
-    target_link_libraries(attnquant-fuzz-${reader} PRIVATE attnquant_fuzzed_parsers)
+    target_link_libraries(attnquant-fuzz-${reader} PRIVATE
+      attnquant_fuzzed_parsers attnquant_fuzzed_yaml)
     file(GLOB seeds CONFIGURE_DEPENDS corpus/${reader}/*)
     list(JOIN seeds , seeds)
     add_test(NAME runtime.sanitized.fuzz_${reader}

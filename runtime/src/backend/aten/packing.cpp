@@ -50,6 +50,16 @@ at::Tensor regroup(const at::Tensor& fields, int64_t count, int from, int to) {
       .flatten(-2);
 }
 
+/// LibTorch has it from 2.7 on.
+template <typename Type>
+constexpr Type e8m0_type() {
+  if constexpr (requires { Type::Float8_e8m0fnu; }) {
+    return Type::Float8_e8m0fnu;
+  } else {
+    return Type::Byte;
+  }
+}
+
 } // namespace
 
 at::Tensor pack(const at::Tensor& points, const Grid& grid, Packing packing) {
@@ -104,13 +114,34 @@ at::ScalarType scale_type(const Grid& grid) {
     case ScaleFormat::kE4M3:
       return at::kFloat8_e4m3fn;
     case ScaleFormat::kE8M0:
-      return at::kFloat8_e8m0fnu;
+      return e8m0_type<at::ScalarType>();
     case ScaleFormat::kFloat16:
       return at::kHalf;
     case ScaleFormat::kFloat32:
       break;
   }
   return at::kFloat;
+}
+
+// E8M0 is the exponent of a float32, and its highest code is NaN.
+
+at::Tensor pack_scales(const at::Tensor& stored, const Grid& grid) {
+  if (grid.scale_format != ScaleFormat::kE8M0) {
+    return stored.to(scale_type(grid));
+  }
+  return stored.view(at::kInt).bitwise_right_shift(23).to(at::kByte).view(
+      scale_type(grid));
+}
+
+at::Tensor unpack_scales(const at::Tensor& scales, const Grid& grid) {
+  if (grid.scale_format != ScaleFormat::kE8M0) {
+    return scales.view(scale_type(grid)).to(at::kFloat);
+  }
+  const at::Tensor exponents = scales.view(at::kByte).to(at::kInt);
+  return exponents.bitwise_left_shift(23)
+      .view(at::kFloat)
+      .masked_fill(exponents == 0, 0x1p-127)
+      .masked_fill(exponents == 255, NAN);
 }
 
 } // namespace attnquant::detail

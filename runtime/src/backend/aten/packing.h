@@ -17,6 +17,11 @@ at::Tensor unpack(
 
 /// That of a single code, or of a zero point.
 at::ScalarType code_type(const Grid& grid);
+/// Bytes, where this LibTorch has no such dtype.
 at::ScalarType scale_type(const Grid& grid);
+
+/// Between `Scales::stored` and a tensor of `scale_type`, or of its bytes.
+at::Tensor pack_scales(const at::Tensor& stored, const Grid& grid);
+at::Tensor unpack_scales(const at::Tensor& scales, const Grid& grid);
 
 } // namespace attnquant::detail

@@ -38,6 +38,27 @@ float value_of(const at::Tensor& scalar) {
   return scalar.defined() ? *entries(scalar) : 0;
 }
 
+std::vector<float> round_floats(
+    std::vector<float> values, const Grid& grid, float amax) {
+  float to_grid = 0;
+  float from_grid = 0;
+  kernels::make_scales(grid, 0, &amax, 1, &to_grid, &from_grid);
+  kernels::quantize(
+      {.dtype = kernels::Dtype::kFloat32,
+       .in = values.data(),
+       .out = values.data(),
+       .rows = 1,
+       .columns = std::ssize(values),
+       .in_stride = 0,
+       .out_stride = 0,
+       .table_offset = 0,
+       .table_stride = 0,
+       .per_column = false},
+      grid,
+      {&to_grid, &from_grid, nullptr});
+  return values;
+}
+
 const Backend& Backend::of(const at::Tensor& x) {
   static const CpuBackend cpu;
   // Any other key marks a wrapper, a lazy view or another device.

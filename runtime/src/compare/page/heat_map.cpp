@@ -2,9 +2,8 @@
 
 #include "base/format.h"
 #include "compare/page/markup.h"
+#include "io/yaml_library.h"
 #include "measure/channels.h"
-
-#include <yaml-cpp/binary.h>
 
 #include <algorithm>
 #include <array>
@@ -76,8 +75,9 @@ std::string strip_image(std::vector<uint8_t> shades) {
     }
   }
   file.insert(file.end(), shades.begin(), shades.end());
-  return "data:image/bmp;base64," +
-         YAML::EncodeBase64(file.data(), file.size());
+  std::string text((file.size() + 2) / 3 * 4, '\0');
+  yaml::encode_base64(file, text.data());
+  return "data:image/bmp;base64," + text;
 }
 
 std::string heat_row(const ChannelRanges& row, const std::string& label) {

@@ -1,0 +1,20 @@
+# The runtime's sources, in four lists. The folders of src are its layers: see
+# docs/architecture.md. Only `tensors` parses LibTorch's tensor headers, and `kernels` and `yaml`
+# need no LibTorch at all.
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH runtime_dir)
+file(GLOB_RECURSE tensors CONFIGURE_DEPENDS RELATIVE "${runtime_dir}" "${runtime_dir}/src/*.cpp")
+set(kernels_pattern "/kernels/")
+set(yaml_pattern "/yaml_library")
+set(parsers_pattern "^src/(base/|io/|recipe/|scheme/(scheme|validate)|search/knapsack)")
+foreach(part IN ITEMS kernels yaml parsers)
+  set(${part} ${tensors})
+  list(FILTER ${part} INCLUDE REGEX "${${part}_pattern}")
+  list(FILTER tensors EXCLUDE REGEX "${${part}_pattern}")
+  list(TRANSFORM ${part} PREPEND "${runtime_dir}/")
+endforeach()
+list(TRANSFORM tensors PREPEND "${runtime_dir}/")
+
+# A fused multiply-add rounds once, and would change the bits.
+set(runtime_compile_options -ffp-contract=off)
+# With lazy binding, the check for another LibTorch runs before a missing symbol is noticed.
+set(runtime_link_options LINKER:-z,lazy LINKER:--exclude-libs,ALL)

@@ -1,0 +1,234 @@
+// Carries out the environment's request on every quantizer of the process.
+#include "base/error.h"
+#include "environment/ledger.h"
+#include "environment/request.h"
+#include "environment/waiting_sites.h"
+#include "model/steward.h"
+#include "model/transaction.h"
+#include "workflow/apply.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace attnquant::detail {
+namespace {
+
+/// A program that never calls the runtime has no handler for its errors, or one
+/// that would go on in float.
+template <typename Action>
+decltype(auto) or_stop(Action&& action) {
+  try {
+    return action();
+  } catch (const c10::Error& error) {
+    stop_program(error.msg());
+  } catch (const std::exception& error) {
+    stop_program(error.what());
+  }
+}
+
+std::string size_text(int64_t bytes) {
+  const bool is_large = bytes >= 1 << 20;
+  return formatted(
+      "{:.1f} {}",
+      static_cast<double>(bytes) / (is_large ? 1 << 20 : 1 << 10),
+      is_large ? "MiB" : "KiB");
+}
+
+std::string usage_text(const CacheTotals& totals) {
+  if (totals.peak_float_bytes == 0) {
+    return "No cache held codes, so no memory was saved. That needs a KV cache "
+           "and --pack";
+  }
+  return formatted(
+      "The cache peaked at {}, {:.2f} of its {} as floats. {} calls read "
+      "codes, and {} first had to make floats",
+      size_text(totals.peak_bytes),
+      static_cast<double>(totals.peak_bytes) /
+          static_cast<double>(totals.peak_float_bytes),
+      size_text(totals.peak_float_bytes),
+      totals.fused_calls.load(),
+      totals.decoded_calls.load());
+}
+
+class Process final : public Steward {
+ public:
+  explicit Process(Request request) : request_(std::move(request)) {}
+
+  void adopt(const std::shared_ptr<Quantizer>& quantizer) override {
+    const std::lock_guard lock(mutex_);
+    if (!request_.recipe && !saved_) {
+      saved_ = or_stop([&] {
+        return at_place(
+            "ATTNQUANT_STATE", [&] { return read_state_file(request_.file); });
+      });
+    }
+    ++made_;
+    waiting_.add(quantizer);
+    quantizer->set_care(Care::kWaiting);
+  }
+
+  void configure(const Quantizer& quantizer) override {
+    const std::lock_guard lock(mutex_);
+    if (quantizer.care() != Care::kWaiting) {
+      return; // Another thread came first.
+    }
+    const std::vector<Member> members = waiting_.take(quantizer);
+    or_stop([&] {
+      at_place(request_.text, [&] {
+        request_.recipe ? apply_recipe(*request_.recipe, members)
+                        : apply_state(members);
+      });
+    });
+    for (const Member& member : members) {
+      member.quantizer->set_care(Care::kKept);
+    }
+    if (!std::exchange(has_begun_, true)) {
+      tell(formatted(
+          "{}: {}",
+          request_.text,
+          request_.calibrates() ? "observing in float until the program ends"
+                                : "quantizing"));
+    }
+  }
+
+  void note_observed(const State& state) override {
+    ledger_.update(state);
+  }
+
+  void release(Quantizer& quantizer) override {
+    const std::lock_guard lock(mutex_);
+    if (quantizer.care() == Care::kKept) {
+      const State state = quantizer.state();
+      enabled_ -= state.setting.enable;
+      ledger_.remove(state.name);
+    }
+    quantizer.set_care(Care::kNone);
+    // Nobody would finish its calibration.
+    if (request_.calibrates()) {
+      quantizer.set_state({});
+    }
+    ++released_;
+  }
+
+  /// Does not use ATen.
+  void finish() {
+    if (getpid() != process_) {
+      return; // A forked child would replace its parent's file.
+    }
+    const std::lock_guard lock(mutex_);
+    if (released_ > 0) {
+      tell(formatted(
+          "the program configured {} of its {} quantizers itself, which "
+          "overrides {}",
+          released_,
+          made_,
+          request_.text));
+    }
+    if (!has_begun_ && (released_ < made_ || made_ == 0)) {
+      tell(formatted(
+          "{} had no effect, because the program {}",
+          request_.text,
+          made_ == 0      ? "made no quantizer. Was its attention rewritten?"
+          : released_ > 0 ? "called none of the others"
+                          : "called no quantizer"));
+    } else if (has_begun_ && request_.calibrates()) {
+      tell(or_stop([&] { return ledger_.write(request_.file); }));
+    } else {
+      tell(formatted(
+          "{} of {} quantizers were turned on by the environment. {}",
+          enabled_,
+          made_,
+          usage_text(totals)));
+    }
+  }
+
+  CacheTotals totals;
+
+ private:
+  void apply_recipe(const Recipe& recipe, const std::vector<Member>& members) {
+    const std::vector<Target> targets = targets_of(members);
+    for (size_t i = 0; State& state : plan_states(
+                           members,
+                           has_begun_ ? settings_for(recipe, targets)
+                                      : resolve(recipe, targets))) {
+      require_calibration(state);
+      enabled_ += state.setting.enable;
+      if (request_.calibrates()) {
+        ledger_.enter(state);
+      } else {
+        state = State(state.name, state.setting, {});
+      }
+      install(*members[i++].quantizer, std::move(state));
+    }
+  }
+
+  void require_calibration(const State& state) const {
+    if (state.searches()) {
+      fail(
+          "{}: mse_search needs two passes over the data, and a run is one. "
+          "Choose another calibrator, or call attnquant::quantize",
+          state.name);
+    }
+    if (state.calibrates() && !request_.calibrates()) {
+      fail(
+          "{} needs calibration. Run once with ATTNQUANT_CALIBRATE=FILE as "
+          "well, and then with ATTNQUANT_STATE=FILE. Or take a recipe that "
+          "needs none, such as int8_per_token_kv",
+          state.name);
+    }
+  }
+
+  void apply_state(const std::vector<Member>& members) {
+    const States& saved = *saved_; // NOLINT(*-optional-access): see `adopt`.
+    const auto is_saved = [&](const Member& member) {
+      return saved.contains(member.target.name);
+    };
+    if (!has_begun_ && std::ranges::none_of(members, is_saved)) {
+      fail(
+          "the file names its quantizers like '{}', but the environment knows "
+          "them by class and order, like '{}'. A module's path is known only "
+          "to attnquant::load_state, so call that, or write the file with "
+          "ATTNQUANT_CALIBRATE and this program",
+          saved.empty() ? "" : saved.begin()->first,
+          members.front().target.name);
+    }
+    const Drift drift = install_saved(members, saved, request_.file);
+    if (!drift.gained.empty() && !std::exchange(has_warned_of_gained_, true)) {
+      warn_of_gained(drift.gained, request_.file);
+    }
+    for (const Member& member : members) {
+      enabled_ +=
+          is_saved(member) && saved.at(member.target.name).setting.enable;
+    }
+  }
+
+  const Request request_;
+  const pid_t process_ = getpid();
+  Ledger ledger_;
+
+  std::mutex mutex_;
+  std::optional<States> saved_;
+  WaitingSites waiting_;
+  bool has_begun_ = false;
+  bool has_warned_of_gained_ = false;
+  int64_t made_ = 0;
+  int64_t enabled_ = 0;
+  int64_t released_ = 0;
+};
+
+/// The program's own static objects are made after this, so `finish` runs after
+/// they are destroyed, and misses nothing that they do.
+[[maybe_unused]] const bool is_process_started = [] {
+  std::optional<Request> request = or_stop(Request::read);
+  if (request) {
+    static auto* const process = new Process(std::move(*request));
+    Steward::of_process = process;
+    CacheTotals::of_process = &process->totals;
+    std::atexit([] { process->finish(); });
+  }
+  return request.has_value();
+}();
+
+} // namespace
+} // namespace attnquant::detail

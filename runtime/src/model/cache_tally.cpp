@@ -1,0 +1,51 @@
+#include "model/cache_tally.h"
+
+namespace attnquant::detail {
+namespace {
+
+void raise(std::atomic<int64_t>& peak, int64_t value) {
+  int64_t seen = peak;
+  while (seen < value && !peak.compare_exchange_weak(seen, value)) {
+  }
+}
+
+} // namespace
+
+void CacheTally::add_bytes(int64_t more) {
+  bytes += more;
+  if (CacheTotals* totals = CacheTotals::of_process) {
+    raise(totals->peak_bytes, totals->bytes += more);
+  }
+}
+
+void CacheTally::add_float_bytes(int64_t more) {
+  float_bytes += more;
+  if (CacheTotals* totals = CacheTotals::of_process) {
+    totals->float_bytes += more;
+  }
+}
+
+void CacheTally::add_fused(bool is_first) {
+  fused.add(is_first);
+  if (CacheTotals* totals = CacheTotals::of_process) {
+    totals->fused_calls += is_first;
+  }
+}
+
+CacheTally::Calls& CacheTally::add_decoded(
+    const std::string& operation, bool is_first) {
+  if (CacheTotals* totals = CacheTotals::of_process) {
+    totals->decoded_calls += is_first;
+  }
+  Calls& calls = decoded[operation];
+  calls.add(is_first);
+  return calls;
+}
+
+void CacheTotals::note_new_tokens() {
+  if (of_process) {
+    raise(of_process->peak_float_bytes, of_process->float_bytes);
+  }
+}
+
+} // namespace attnquant::detail

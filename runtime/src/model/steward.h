@@ -1,0 +1,29 @@
+// How the environment variables reach quantizers that the program itself does
+// not configure.
+#pragma once
+
+#include <memory>
+
+namespace attnquant::detail {
+
+class Quantizer;
+struct State;
+
+class Steward {
+ public:
+  /// Null, or set before `main` and never destroyed.
+  static inline Steward* of_process = nullptr;
+
+  virtual ~Steward() = default;
+
+  /// The quantizer is new, and the rest of its site may not exist yet.
+  virtual void adopt(const std::shared_ptr<Quantizer>& quantizer) = 0;
+  /// It is about to be used for the first time, so it must be configured.
+  virtual void configure(const Quantizer& quantizer) = 0;
+  /// It has observed another input.
+  virtual void note_observed(const State& state) = 0;
+  /// The program configures it from now on.
+  virtual void release(Quantizer& quantizer) = 0;
+};
+
+} // namespace attnquant::detail

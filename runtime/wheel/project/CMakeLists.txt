@@ -1,0 +1,53 @@
+# Builds the runtime on the user's machine. The wheel has this file beside the sources, and
+# attnquant-runtime.cmake runs it with torch_include and torch_lib.
+cmake_minimum_required(VERSION 3.25)
+project(attnquant_runtime LANGUAGES CXX)
+
+include(cmake/attnquant-libtorch.cmake)
+include(cmake/Parts.cmake)
+_attnquant_describe_libtorch()
+_attnquant_write_built_for("${CMAKE_INSTALL_PREFIX}/include")
+
+add_library(attnquant_prebuilt SHARED IMPORTED)
+set_target_properties(attnquant_prebuilt PROPERTIES
+  IMPORTED_LOCATION "${CMAKE_CURRENT_SOURCE_DIR}/libattnquant_prebuilt.so"
+  IMPORTED_SONAME libattnquant_prebuilt.so)
+
+add_library(attnquant_runtime SHARED ${tensors} ${parsers})
+# Not as system folders, which would come after those of the compiler's configuration file.
+target_include_directories(attnquant_runtime PRIVATE
+  include src libraries "${torch_include}" "${torch_include}/torch/csrc/api/include")
+target_compile_definitions(attnquant_runtime PRIVATE
+  FMT_HEADER_ONLY NDEBUG _GLIBCXX_USE_CXX11_ABI=${torch_abi})
+target_compile_options(attnquant_runtime PRIVATE ${runtime_compile_options} -O2 -w)
+target_link_libraries(attnquant_runtime PRIVATE
+  attnquant_prebuilt "${torch_lib}/libtorch_cpu.so" "${torch_lib}/libc10.so")
+target_link_options(attnquant_runtime PRIVATE ${runtime_link_options})
+set_target_properties(attnquant_runtime PROPERTIES
+  CXX_STANDARD 20
+  CXX_SCAN_FOR_MODULES OFF
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN;${torch_lib}"
+  UNITY_BUILD ON
+  UNITY_BUILD_MODE GROUP)
+
+# Each unit parses LibTorch again, so there are few.
+foreach(source IN LISTS tensors parsers)
+  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}/src" "${source}")
+  if(path MATCHES "^(base|io|recipe)/")
+    set(group text)
+  elseif(path MATCHES "^(workflow|environment|measure|compare|search)/")
+    set(group workflow)
+  elseif(path MATCHES "^(cache|packed)/")
+    set(group cache)
+  else()
+    set(group quantizer)
+  endif()
+  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
+install(TARGETS attnquant_runtime DESTINATION lib)
+install(FILES libattnquant_prebuilt.so DESTINATION lib)
+install(DIRECTORY include/ DESTINATION include)
