@@ -4,13 +4,23 @@
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.25)
 
-# Sets torch_include and torch_lib to the folders of the target `torch`.
+# Sets torch_include and torch_lib to the folders of the target `torch`, which the project may have
+# defined by hand. The first is empty if the target does not name it.
 function(_attnquant_locate_libtorch)
   get_target_property(folders torch INTERFACE_INCLUDE_DIRECTORIES)
-  string(REGEX MATCH "([^;]*)/torch/csrc/api/include" ignored "${folders}")
-  set(torch_include "${CMAKE_MATCH_1}")
-  get_target_property(library torch LOCATION)
-  cmake_path(GET library PARENT_PATH torch_lib)
+  set(torch_include "")
+  foreach(folder IN LISTS folders)
+    string(REGEX REPLACE "/torch/csrc/api/include/?$" "" folder "${folder}")
+    if(NOT torch_include AND EXISTS "${folder}/ATen/ATen.h")
+      set(torch_include "${folder}")
+    endif()
+  endforeach()
+  cmake_path(SET torch_lib NORMALIZE "${torch_include}/../lib")
+  get_target_property(type torch TYPE)
+  if(type STREQUAL "SHARED_LIBRARY")
+    get_target_property(library torch LOCATION)
+    cmake_path(GET library PARENT_PATH torch_lib)
+  endif()
   return(PROPAGATE torch_include torch_lib)
 endfunction()
 
@@ -28,7 +38,8 @@ function(_attnquant_describe_libtorch)
   endforeach()
   if(NOT torch_version OR NOT EXISTS "${torch_lib}/libc10.so")
     message(FATAL_ERROR "attnquant needs LibTorch 2.4 or later as shared libraries, and found "
-      "none in ${torch_include} and ${torch_lib}")
+      "none with its headers in '${torch_include}' and its libraries in '${torch_lib}'. In a "
+      "CMake project, these come from the target `torch`.")
   elseif(torch_version VERSION_LESS 2.4)
     message(FATAL_ERROR
       "attnquant needs LibTorch 2.4 or later, but ${torch_lib} holds ${torch_version}")

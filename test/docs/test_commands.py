@@ -6,14 +6,16 @@ import shlex
 import shutil
 import sys
 
-from pages import SPANS, blocks, runs
+from pages import SPANS, blocks, needs_wheel, runs
 from scratch import CHECKOUT
 from user import HERE, SETTINGS, TORCH_LIBRARIES, UserTest
 
 # Commands that no test can afford, and why.
 NOT_RUN = {
     r"apt-get install ": "needs root and the network",
-    r"(\S+/)?pip install ": "needs the network",
+    r"(\S+/|\./dev run )?pip install ": "needs the network, or is in docs.tutorial",
+    r"\./dev package$": "is the test wheel.build",
+    r"ATTNQUANT_RECIPE=\S+ \./my_model$": "is in docs.tutorial",
     r"\./dev bench scaling$": "takes minutes, and its inputs are large on purpose",
     r"\S+/python docs/examples/\w+/compare\.py ": "needs what pip installs",
 }
@@ -47,6 +49,7 @@ REDUCED = [
         'python3 test/bench/tool/bench.py "$ATTNQUANT_BUILD_DIR"/bin/attnquant .',
         "parses LibTorch several times",
     ),
+    (r"^\./dev matrix$", r"\g<0> --help", "takes an hour; docs.tutorial runs one machine"),
     (r"^\./dev generated$", r"\g<0> --count 2", "takes minutes for all the classes"),
     (
         r"^cmake --build build$",
@@ -66,7 +69,11 @@ def commands(sample):
     return [command for line in lines if (command := re.sub(r"(^| +)# .*", "", line))]
 
 
-INLINE = [span for span in SPANS if re.match(r"(\./dev|attnquant|cmake|cpack|python3) ", span.text)]
+INLINE = [
+    span
+    for span in SPANS
+    if re.match(r"(\./dev|attnquant|cmake|cpack|python3) ", span.text) and not needs_wheel(span)
+]
 SAMPLES = blocks("sh") + INLINE
 OF_THE_TOOL = [sample for sample in SAMPLES if sample.text.startswith("attnquant ")]
 

@@ -82,8 +82,11 @@ class Tutorial(OnMachine):
 
         shutil.copy(HERE / "tutorial/others.cpp", self.root)
         more = "add_executable(others others.cpp)\nattnquant_rewrite(others OPTIONS --pack)\n"
+        more += "add_executable(empty empty.cpp)\nattnquant_rewrite(empty)\n"
+        self.write("empty.cpp", "int main() {}\n")
         self.write("CMakeLists.txt", self.read("CMakeLists.txt") + more)
-        self.shell("cmake -B build && cmake --build build --target others && build/others")
+        self.shell("cmake -B build && cmake --build build --target others empty && build/others")
+        self.assertIn("made no quantizer", self.shell("ATTNQUANT_RECIPE=fp8_kv build/empty"))
 
         self.assertNotIn(
             "building the runtime",
@@ -105,6 +108,18 @@ class OtherBuilds(OnMachine):
         self.assert_packs(
             "python3 -c 'import torch, decoder; decoder.run(torch.ones(1, 2048).long())'"
         )
+
+    def test_a_torch_target_by_hand(self):
+        self.install()
+        self.write(
+            "CMakeLists.txt",
+            "cmake_minimum_required(VERSION 3.25)\nproject(user CXX)\n"
+            "add_library(torch INTERFACE IMPORTED)\n"
+            "target_include_directories(torch INTERFACE $ENV{LIBTORCH}/include)\n"
+            "find_package(attnquant REQUIRED)\nfind_package(attnquant REQUIRED)\n",
+        )
+        self.shell("cmake -B build -G 'Ninja Multi-Config'")
+        self.assertIn("LibTorch 2.4", self.read("build/attnquant-runtime/built-for.txt"))
 
     @runs(blocks("sh", "docs/builds.md#the-runtime-without-cmake"))
     def test_runtime_for_make(self, sample):

@@ -171,8 +171,8 @@ TEST_F(CacheAttention, ARowThatSeesNothingIsAsInLibTorch) {
          {seen,
           added(-INFINITY),
           added(std::numeric_limits<float>::lowest())}) {
-      const Tensor expected = at::scaled_dot_product_attention(
-          q, cache.keys(), cache.values(), mask);
+      const Tensor expected =
+          grouped_sdpa(q, cache.keys(), cache.values(), mask);
       for (const Tensor& query : {q, for_aten(q)}) {
         EXPECT_LT(
             relative_error(

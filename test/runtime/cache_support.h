@@ -46,8 +46,10 @@ inline Tensor grouped_sdpa(
   const auto repeated = [&](const Tensor& x) {
     return x.repeat_interleave(q.size(-3) / x.size(-3), -3);
   };
+  // There, a query that sees nothing gives NaN.
   return at::scaled_dot_product_attention(
-      q, repeated(k), repeated(v), mask, 0, is_causal, scale);
+             q, repeated(k), repeated(v), mask, 0, is_causal, scale)
+      .nan_to_num();
 #else
   return at::scaled_dot_product_attention(
       q, k, v, mask, 0, is_causal, scale, /*enable_gqa=*/true);

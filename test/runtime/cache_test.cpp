@@ -299,7 +299,10 @@ TEST_F(Cache, CalibratesOneTokenAtATime) {
   // A prompt weighs as much as its tokens.
   for (const int64_t prompt : {1, 50}) {
     calibrate("{keep_first: 1, bias: {-2: null, -4: null}}", {prompt});
-    EXPECT_LT(relative_error(site.k.bias(), counted.mean({0, 2}, true)), 1e-5);
+    EXPECT_LT(
+        relative_error(
+            site.k.bias(), counted.mean(at::IntArrayRef{0, 2}, true)),
+        1e-5);
   }
 }
 

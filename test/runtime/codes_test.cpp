@@ -126,7 +126,11 @@ TEST_F(Codes, MeanWhatTheHeaderSays) {
   EXPECT_EQ(bytes(e.codes), (std::vector{0xc2, 0x97}));
   EXPECT_EQ(bytes(e.scale), std::vector{129});
   e = codes("{" + mx, x);
-  EXPECT_BITS(e.codes * e.scale.to(at::kFloat), x);
+  EXPECT_STREQ(
+      c10::toString(e.scale.scalar_type()),
+      is_torch_from(7) ? "Float8_e8m0fnu" : "Byte");
+  const Tensor scale = e.scale.to(at::kFloat);
+  EXPECT_BITS(e.codes * (is_torch_from(7) ? scale : (scale - 127).exp2()), x);
 }
 
 TEST_F(Codes, AreContiguousInTheCallersOrder) {

@@ -24,8 +24,8 @@ double sqnr(const Tensor& expected, const Tensor& actual) {
 /// Both are [batch, head, token, channel].
 double median_sqnr(const Tensor& expected, const Tensor& actual) {
   const Tensor x = expected.to(torch::kDouble);
-  const Tensor variance = x.var({0, 2}, /*unbiased=*/false);
-  const Tensor noise = (x - actual).square().mean({0, 2});
+  const Tensor variance = x.var(at::IntArrayRef{0, 2}, /*unbiased=*/false);
+  const Tensor noise = (x - actual).square().mean(at::IntArrayRef{0, 2});
   return 10 * (variance / noise).log10().median().item<double>();
 }
 
@@ -177,7 +177,7 @@ TEST_F(Compare, ClippedAndFlushedAreCountedOnTheGrid) {
   expect(
       measure(int4 + ", bias: {-2: null, -4: null}}", shifted),
       0,
-      flushed_per_token(shifted - shifted.mean({0, 2}, true)));
+      flushed_per_token(shifted - shifted.mean(at::IntArrayRef{0, 2}, true)));
   const Tensor hadamard =
       torch::tensor({1., 1., 1., -1.}).view({2, 2}).to(torch::kFloat);
   const Tensor matrix = hadamard.kron(hadamard).kron(hadamard).kron(hadamard);
@@ -247,7 +247,8 @@ TEST_F(Compare, FollowingTheAdviceRecoversAKeyChannelOffsetBy500) {
     SCOPED_TRACE(cfg);
     const auto worst_sqnr = [&](const Single& single) {
       const Tensor noise = (single.quantizer(offset) - offset).square();
-      return -10 * std::log10(noise.mean({0, 2}).max().item<double>());
+      return -10 *
+             std::log10(noise.mean(at::IntArrayRef{0, 2}).max().item<double>());
     };
     const Single before(cfg, {offset});
     const QuantizerError error = measure(before, offset);

@@ -146,6 +146,21 @@ TEST_F(Environment, SaysWhenNothingWasGained) {
   expect_run(recipe, [] { Site().k(input(1)); }, "no memory was saved");
 }
 
+TEST_F(Environment, ALayerInFloatDoesNotFlatterTheSummary) {
+  expect_run(
+      {{"RECIPE", recipe_file("{regex: 'Growing.1', preset: fp8_cast_kv}")}},
+      [] {
+        std::array<Growing, 2> layers;
+        // As in a server, another thread calls them.
+        std::jthread([&] {
+          decode(layers[0]);
+          decode(layers[1]);
+        });
+      },
+      "^[^\n]*quantizing\nattnquant: 2 of 6 .* 2 of 4 for k and v gave no "
+      "codes, .* not counted. The rest of the cache peaked");
+}
+
 TEST_F(Environment, CalibratesAsQuantizeDoes) {
   const auto all = [](const std::string& cfg, const std::string& more = "") {
     return "{regex: '[kv]_bmm', cfg: " + cfg + more + "}";
@@ -225,6 +240,10 @@ TEST_F(Environment, WhatTheRunMissedStaysOff) {
         EXPECT_FALSE(layers[1].k.is_enabled() || layers[2].k.is_enabled());
       },
       "lacks these quantizers.*Growing.2.k_.*not ATTNQUANT_RECIPE=int4_kv");
+  expect_run(
+      {{"STATE", path("state")}},
+      run_one_layer,
+      "has 3 quantizers that the program never made, such as .*Growing.1.");
 }
 
 TEST_F(Environment, ALongCalibrationShowsProgress) {
@@ -254,6 +273,18 @@ TEST_F(Environment, TheProgramsOwnCallsWin) {
   expect_run(
       {{"RECIPE", "int8_kv"}, {"CALIBRATE", path("state")}}, program, wins);
   EXPECT_FALSE(std::filesystem::exists(path("state")));
+}
+
+TEST_F(Environment, ACallThatFailsDoesNotWin) {
+  expect_run(
+      {{"RECIPE", "int8_kv"}, {"CALIBRATE", path("state")}},
+      [&] {
+        Growing layer;
+        EXPECT_ERROR(load_state(layer, path("gone")), "cannot read");
+        decode(layer);
+        EXPECT_ERROR(quantize(layer, Recipe::preset("fp8_kv")), "loop");
+      },
+      "^[^\n]*observing[^\n]*\nattnquant: wrote the state of 2 enabled");
 }
 
 TEST_F(Environment, ThreadsMayMakeAndCallModelsAtOnce) {

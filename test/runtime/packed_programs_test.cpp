@@ -234,6 +234,9 @@ class RandomProgram {
     const Tensor q = floats(x.floats.size(-1)).requires_grad_(learns);
     const Tensor p = floats(x.floats.size(-2));
     const Tensor mask = p > -0.2;
+    if (!is_torch_from(5)) {
+      mask.select(-1, 0).fill_(true); // Its floats give NaN for an empty row.
+    }
     const Pair result = both(
         one_of(
             {NAMED(q.matmul(a.mT())),

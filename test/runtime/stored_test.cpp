@@ -33,9 +33,9 @@ uint64_t fnv1a(std::string_view bytes) {
 }
 
 /// Covers the dtype, the shape and every bit.
-std::string digest(const Tensor& x) {
+std::string digest(const Tensor& x, const char* dtype = nullptr) {
   const Tensor host = x.cpu().resolve_neg().contiguous();
-  std::string bytes = c10::toString(x.scalar_type());
+  std::string bytes = dtype ? dtype : c10::toString(x.scalar_type());
   for (const int64_t size : x.sizes()) {
     bytes += " " + std::to_string(size);
   }
@@ -46,7 +46,12 @@ std::string digest(const Tensor& x) {
 }
 
 Json digests(const Encoded& encoded) {
-  Json all{{"codes", digest(encoded.codes)}, {"scale", digest(encoded.scale)}};
+  const bool lacks_dtype =
+      !is_torch_from(7) && encoded.scale.dtype() == at::kByte;
+  Json all{
+      {"codes", digest(encoded.codes)},
+      {"scale",
+       digest(encoded.scale, lacks_dtype ? "Float8_e8m0fnu" : nullptr)}};
   if (encoded.zero_point.defined()) {
     all["zero_point"] = digest(encoded.zero_point);
   }

@@ -45,6 +45,7 @@ class Machine:
         conda_create(self.prefix, self.conda.split())
         if self.pypi:
             pip = [self.prefix / "bin/python3", "-m", "pip", "install", "--quiet", "--no-compile"]
+            pip.append("--root-user-action=ignore")
             subprocess.run([*pip, *self.pypi.split()], check=True)
         if self.is_zip:
             self.lay_out_zip()
@@ -75,12 +76,10 @@ class Machine:
             for compiler in self.prefix.glob(f"bin/{cxx}"):
                 variables.setdefault("CXX", str(compiler))
                 variables.setdefault("CC", str(min(self.prefix.glob(f"bin/{c}"))))
-        if not self.pypi:
-            # As conda's activation does. Its LibTorch needs its libstdc++.
-            libraries = self.prefix / "lib"
-            variables["LDFLAGS"] = (
-                f"-L{libraries} -Wl,-rpath,{libraries} -Wl,--allow-shlib-undefined"
-            )
+        # The linker may find an older NCCL or libstdc++ than LibTorch will load.
+        variables["LDFLAGS"] = "-Wl,--allow-shlib-undefined"
+        if not self.pypi:  # As conda's activation does.
+            variables["LDFLAGS"] += f" -L{self.prefix}/lib -Wl,-rpath,{self.prefix}/lib"
         return variables
 
 

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from machines import MACHINES, install_wheel, wheel_in
@@ -43,6 +44,31 @@ def run_suite(machine, options, log):
             subprocess.run(command, cwd=home, env=env, check=True, **log)
 
 
+STEPS = {"tutorial": run_tutorial, "suite": run_suite}
+
+
+def check(machine, options):
+    machine.install()
+    folder = options.build_dir / "test/wheel" / machine.name
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def fails(log):
+        with log.open("w") as file:
+            try:
+                STEPS[log.stem](machine, options, {"stdout": file, "stderr": subprocess.STDOUT})
+            except subprocess.CalledProcessError:
+                return str(log)
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        failed = list(filter(None, pool.map(fails, [folder / f"{name}.log" for name in STEPS])))
+    text = (folder / "suite.log").read_text(errors="replace")
+    facts = re.findall(r"CXX compiler identification is (.*)|PASSED  \] (.*)\.", text)
+    outcome = f"FAILED, see {' and '.join(failed)}" if failed else "passed"
+    print(f"{machine.name}: {outcome} ({', '.join(map(''.join, facts))})", flush=True)
+    return not failed
+
+
 def main():
     known = {machine.name: machine for machine in MACHINES}
     parser = argparse.ArgumentParser("./dev matrix", description=__doc__)
@@ -61,24 +87,8 @@ def main():
     if not (options.gtest / "src/gtest-all.cc").exists():
         parser.error(f"{options.gtest} does not hold GoogleTest's sources; name them with --gtest")
 
-    failures = 0
-    for machine in map(known.get, options.names or known):
-        machine.install()
-        path = options.build_dir / f"test/wheel/{machine.name}.log"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        failed = []
-        with path.open("w") as file:
-            for title, step in (("the tutorial", run_tutorial), ("the tests", run_suite)):
-                try:
-                    step(machine, options, {"stdout": file, "stderr": subprocess.STDOUT})
-                except subprocess.CalledProcessError:
-                    failed.append(title)
-        text = path.read_text(errors="replace")
-        facts = re.findall(r"CXX compiler identification is (.*)|PASSED  \] (.*)\.", text)
-        outcome = f"FAILED {' and '.join(failed)}, see {path}" if failed else "passed"
-        print(f"{machine.name}: {outcome} ({', '.join(map(''.join, facts))})", flush=True)
-        failures += bool(failed)
-    return 1 if failures else 0
+    results = [check(known[name], options) for name in options.names or known]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

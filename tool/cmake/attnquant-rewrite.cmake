@@ -287,12 +287,18 @@ function(_attnquant_add_mirror group mirrored linked)
 
   set(outputs "")
   set(optional "")
+  get_target_property(runtime_type attnquant::runtime TYPE)
   foreach(target IN LISTS mirrored)
     _attnquant_use_copies(${target} "${root}" "${mirror}")
     # Unlike target_link_libraries, this suits both its plain and its keyword form.
     get_target_property(type ${target} TYPE)
     if(NOT type STREQUAL "INTERFACE_LIBRARY")
       set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES attnquant::runtime)
+    endif()
+    # Kept even if nothing was rewritten, so that it can say so when given a recipe.
+    if(type STREQUAL "EXECUTABLE" AND runtime_type STREQUAL "SHARED_LIBRARY")
+      set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS LINKER:--push-state,--no-as-needed
+        "$<TARGET_FILE:attnquant::runtime>" LINKER:--pop-state)
     endif()
     set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES attnquant::runtime)
   endforeach()

@@ -41,23 +41,31 @@ at::Tensor score_shift(
   return shift;
 }
 
-/// SDPA, where q may have a multiple of the other two's heads.
-template <typename... Options>
+/// SDPA as it is from LibTorch 2.5 on: q may have a multiple of the other two's
+/// heads, and a query that sees nothing gives zeros.
 at::Tensor attend_in_groups(
     const at::Tensor& q,
     const at::Tensor& k,
     const at::Tensor& v,
-    const Options&... options) {
+    std::optional<at::Tensor> shift,
+    bool is_causal,
+    double scale) {
 #if ATTNQUANT_TORCH_BEFORE(5)
   const auto repeated = [&](const at::Tensor& x) {
     const int64_t times = q.size(1) / x.size(1);
     return times > 1 ? x.repeat_interleave(times, 1) : x;
   };
-  return at::scaled_dot_product_attention(
-      q, repeated(k), repeated(v), options...);
+  at::Tensor is_blind;
+  if (shift) {
+    is_blind = shift->isneginf().all(-1, /*keepdim=*/true);
+    shift = shift->masked_fill(is_blind, 0);
+  }
+  const at::Tensor y = at::scaled_dot_product_attention(
+      q, repeated(k), repeated(v), shift, 0, is_causal, scale);
+  return shift ? y.masked_fill(is_blind, 0) : y;
 #else
   return at::scaled_dot_product_attention(
-      q, k, v, options..., /*enable_gqa=*/true);
+      q, k, v, shift, 0, is_causal, scale, /*enable_gqa=*/true);
 #endif
 }
 
@@ -85,7 +93,6 @@ at::Tensor attend_floats(
       like_query(keys),
       like_query(values),
       shift.defined() ? std::optional(shift) : std::nullopt,
-      /*dropout_p=*/0.0,
       is_square,
       work.scale);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 namespace attnquant::detail {
 namespace {
@@ -35,14 +36,21 @@ std::string size_text(int64_t bytes) {
       is_large ? "MiB" : "KiB");
 }
 
-std::string usage_text(const CacheTotals& totals) {
+std::string usage_text(const CacheTotals& totals, int64_t keys_and_values) {
   if (totals.peak_float_bytes == 0) {
     return "No cache held codes, so no memory was saved. That needs a KV cache "
            "and --pack";
   }
+  const int64_t unseen = keys_and_values - totals.holders;
   return formatted(
-      "The cache peaked at {}, {:.2f} of its {} as floats. {} calls read "
-      "codes, and {} first had to make floats",
+      "{} peaked at {}, {:.2f} of its {} as floats. {} calls read codes, and "
+      "{} first had to make floats",
+      unseen > 0 ? formatted(
+                       "{} of {} for k and v gave no codes, and what they "
+                       "cache is not counted. The rest of the cache",
+                       unseen,
+                       keys_and_values)
+                 : "The cache",
       size_text(totals.peak_bytes),
       static_cast<double>(totals.peak_bytes) /
           static_cast<double>(totals.peak_float_bytes),
@@ -57,14 +65,17 @@ class Process final : public Steward {
 
   void adopt(const std::shared_ptr<Quantizer>& quantizer) override {
     const std::lock_guard lock(mutex_);
-    if (!request_.recipe && !saved_) {
+    if (made_++ == 0 && !request_.recipe) {
       saved_ = or_stop([&] {
         return at_place(
             "ATTNQUANT_STATE", [&] { return read_state_file(request_.file); });
       });
+      for (const auto& [name, state] : saved_) {
+        unused_.insert(name);
+      }
     }
-    ++made_;
-    waiting_.add(quantizer);
+    keys_and_values_ += quantizer->site().is_key_or_value();
+    unused_.erase(waiting_.add(quantizer));
     quantizer->set_care(Care::kWaiting);
   }
 
@@ -73,9 +84,13 @@ class Process final : public Steward {
     if (quantizer.care() != Care::kWaiting) {
       return; // Another thread came first.
     }
-    const std::vector<Member> members = waiting_.take(quantizer);
+    std::vector<Member> members;
     or_stop([&] {
       at_place(request_.text, [&] {
+        if (!has_begun_) {
+          require_fit(waiting_.all());
+        }
+        members = waiting_.take(quantizer);
         request_.recipe ? apply_recipe(*request_.recipe, members)
                         : apply_state(members);
       });
@@ -96,18 +111,10 @@ class Process final : public Steward {
     ledger_.update(state);
   }
 
-  void release(Quantizer& quantizer) override {
+  void release(const State& state) override {
     const std::lock_guard lock(mutex_);
-    if (quantizer.care() == Care::kKept) {
-      const State state = quantizer.state();
-      enabled_ -= state.setting.enable;
-      ledger_.remove(state.name);
-    }
-    quantizer.set_care(Care::kNone);
-    // Nobody would finish its calibration.
-    if (request_.calibrates()) {
-      quantizer.set_state({});
-    }
+    enabled_ -= state.setting.enable;
+    ledger_.remove(state.name);
     ++released_;
   }
 
@@ -125,6 +132,15 @@ class Process final : public Steward {
           made_,
           request_.text));
     }
+    if (has_begun_ && !unused_.empty()) {
+      tell(formatted(
+          "warning: {} has {} quantizers that the program never made, such as "
+          "{}. If it is another program's, scales may have reached the wrong "
+          "layers",
+          request_.file.string(),
+          unused_.size(),
+          *unused_.begin()));
+    }
     if (!has_begun_ && (released_ < made_ || made_ == 0)) {
       tell(formatted(
           "{} had no effect, because the program {}",
@@ -139,19 +155,35 @@ class Process final : public Steward {
           "{} of {} quantizers were turned on by the environment. {}",
           enabled_,
           made_,
-          usage_text(totals)));
+          usage_text(totals, keys_and_values_)));
     }
   }
 
   CacheTotals totals;
 
  private:
+  /// Fails if the request reaches none of the quantizers so far.
+  void require_fit(const std::vector<Member>& members) const {
+    if (request_.recipe) {
+      resolve(*request_.recipe, targets_of(members));
+    } else if (std::ranges::none_of(members, [&](const Member& member) {
+                 return saved_.contains(member.target.name);
+               })) {
+      fail(
+          "the file names its quantizers like '{}', but the environment knows "
+          "them by class and order, like '{}'. A module's path is known only "
+          "to attnquant::load_state, so call that, or write the file with "
+          "ATTNQUANT_CALIBRATE and this program",
+          saved_.empty() ? "" : saved_.begin()->first,
+          members.front().target.name);
+    }
+  }
+
   void apply_recipe(const Recipe& recipe, const std::vector<Member>& members) {
-    const std::vector<Target> targets = targets_of(members);
-    for (size_t i = 0; State& state : plan_states(
-                           members,
-                           has_begun_ ? settings_for(recipe, targets)
-                                      : resolve(recipe, targets))) {
+    std::vector<State> states =
+        plan_states(members, settings_for(recipe, targets_of(members)));
+    for (size_t i = 0; i < members.size(); ++i) {
+      State& state = states[i];
       require_calibration(state);
       enabled_ += state.setting.enable;
       if (request_.calibrates()) {
@@ -159,7 +191,7 @@ class Process final : public Steward {
       } else {
         state = State(state.name, state.setting, {});
       }
-      install(*members[i++].quantizer, std::move(state));
+      install(*members[i].quantizer, std::move(state));
     }
   }
 
@@ -180,26 +212,13 @@ class Process final : public Steward {
   }
 
   void apply_state(const std::vector<Member>& members) {
-    const States& saved = *saved_; // NOLINT(*-optional-access): see `adopt`.
-    const auto is_saved = [&](const Member& member) {
-      return saved.contains(member.target.name);
-    };
-    if (!has_begun_ && std::ranges::none_of(members, is_saved)) {
-      fail(
-          "the file names its quantizers like '{}', but the environment knows "
-          "them by class and order, like '{}'. A module's path is known only "
-          "to attnquant::load_state, so call that, or write the file with "
-          "ATTNQUANT_CALIBRATE and this program",
-          saved.empty() ? "" : saved.begin()->first,
-          members.front().target.name);
-    }
-    const Drift drift = install_saved(members, saved, request_.file);
+    const Drift drift = install_saved(members, saved_, request_.file);
     if (!drift.gained.empty() && !std::exchange(has_warned_of_gained_, true)) {
       warn_of_gained(drift.gained, request_.file);
     }
     for (const Member& member : members) {
-      enabled_ +=
-          is_saved(member) && saved.at(member.target.name).setting.enable;
+      const auto entry = saved_.find(member.target.name);
+      enabled_ += entry != saved_.end() && entry->second.setting.enable;
     }
   }
 
@@ -208,11 +227,14 @@ class Process final : public Steward {
   Ledger ledger_;
 
   std::mutex mutex_;
-  std::optional<States> saved_;
+  States saved_;
+  /// Of its entries, those that no quantizer has had so far.
+  std::set<std::string> unused_;
   WaitingSites waiting_;
   bool has_begun_ = false;
   bool has_warned_of_gained_ = false;
   int64_t made_ = 0;
+  int64_t keys_and_values_ = 0;
   int64_t enabled_ = 0;
   int64_t released_ = 0;
 };

@@ -4,7 +4,18 @@
 
 namespace attnquant::detail {
 
-void WaitingSites::add(const std::shared_ptr<Quantizer>& quantizer) {
+std::vector<Member> WaitingSites::Entry::waiting() const {
+  std::vector<Member> found;
+  for (const auto& [name, weak] : members) {
+    if (auto quantizer = weak.lock();
+        quantizer && quantizer->care() == Care::kWaiting) {
+      found.push_back(describe(name, std::move(quantizer)));
+    }
+  }
+  return found;
+}
+
+std::string WaitingSites::add(const std::shared_ptr<Quantizer>& quantizer) {
   const Kind kind{quantizer->owner_class(), quantizer->site().prefix};
   const std::thread::id thread = std::this_thread::get_id();
   const auto name_in = [&](const Entry& site) {
@@ -22,7 +33,15 @@ void WaitingSites::add(const std::shared_ptr<Quantizer>& quantizer) {
   Entry& site = has_room
                     ? *latest
                     : sites_.emplace_back(Entry{kind, thread, counts_[kind]++});
-  site.members.emplace_back(name_in(site), quantizer);
+  return site.members.emplace_back(name_in(site), quantizer).first;
+}
+
+std::vector<Member> WaitingSites::all() const {
+  std::vector<Member> members;
+  for (const Entry& site : sites_) {
+    std::ranges::move(site.waiting(), std::back_inserter(members));
+  }
+  return members;
 }
 
 std::vector<Member> WaitingSites::take(const Quantizer& called) {
@@ -35,19 +54,18 @@ std::vector<Member> WaitingSites::take(const Quantizer& called) {
 
   std::vector<Member> taken;
   sites_.remove_if([&](const Entry& site) {
-    std::vector<Member> members;
-    bool is_called = false;
-    for (const auto& [name, weak] : site.members) {
-      if (auto quantizer = weak.lock();
-          quantizer && quantizer->care() == Care::kWaiting) {
-        is_called |= quantizer.get() == &called;
-        members.push_back(describe(name, std::move(quantizer)));
-      }
-    }
-    if (!is_called && !members.empty() &&
-        (members.size() < site.members.size() ||
-         unfinished[site.thread] == &site)) {
-      return false;
+    const std::vector<Member> members = site.waiting();
+    const bool is_called =
+        std::ranges::any_of(members, [&](const Member& member) {
+          return member.quantizer.get() == &called;
+        });
+    const bool is_whole = members.size() == site.members.size() &&
+                          unfinished[site.thread] != &site;
+    if (!is_called && !is_whole) {
+      // One that the program has taken over may yet come back.
+      return std::ranges::all_of(site.members, [](const auto& member) {
+        return member.second.expired();
+      });
     }
     taken.insert(taken.end(), members.begin(), members.end());
     return true;

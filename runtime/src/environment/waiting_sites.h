@@ -12,7 +12,11 @@ namespace attnquant::detail {
 /// threads make models at once. Not thread-safe.
 class WaitingSites {
  public:
-  void add(const std::shared_ptr<Quantizer>& quantizer);
+  /// Returns its name.
+  std::string add(const std::shared_ptr<Quantizer>& quantizer);
+
+  /// Also those whose site is not whole.
+  std::vector<Member> all() const;
 
   /// The site of `called`, and each other one that is whole.
   std::vector<Member> take(const Quantizer& called);
@@ -26,6 +30,8 @@ class WaitingSites {
     std::thread::id thread;
     int64_t order;
     std::vector<std::pair<std::string, std::weak_ptr<Quantizer>>> members = {};
+
+    std::vector<Member> waiting() const;
   };
 
   /// The latest comes last.

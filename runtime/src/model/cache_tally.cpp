@@ -22,6 +22,7 @@ void CacheTally::add_float_bytes(int64_t more) {
   float_bytes += more;
   if (CacheTotals* totals = CacheTotals::of_process) {
     totals->float_bytes += more;
+    totals->holders += more > 0 && !has_held.exchange(true);
   }
 }
 

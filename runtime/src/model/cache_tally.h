@@ -34,6 +34,7 @@ struct CacheTally {
 
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> float_bytes = 0;
+  std::atomic<bool> has_held = false;
   /// How often the quantizer has given a packed tensor.
   std::atomic<int64_t> steps = 0;
   /// Guards the calls.
@@ -55,6 +56,8 @@ struct CacheTotals {
 
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> float_bytes = 0;
+  /// The quantizers whose tokens have been counted.
+  std::atomic<int64_t> holders = 0;
   std::atomic<int64_t> peak_bytes = 0;
   std::atomic<int64_t> peak_float_bytes = 0;
   std::atomic<int64_t> fused_calls = 0;

@@ -140,14 +140,6 @@ std::vector<Member> require_members(ModelRef model) {
   return members;
 }
 
-std::vector<Member> take_members(ModelRef model) {
-  std::vector<Member> members = require_members(model);
-  for (const Member& member : members) {
-    member.quantizer->take_from_steward();
-  }
-  return members;
-}
-
 } // namespace detail
 
 Collector::Collector() : collection_(std::make_unique<detail::Collection>()) {}

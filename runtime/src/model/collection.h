@@ -83,7 +83,5 @@ struct ModelAccess {
 
 /// Fails, with the likely causes, if there are none.
 std::vector<Member> require_members(ModelRef model);
-/// The same, for a function that configures them.
-std::vector<Member> take_members(ModelRef model);
 
 } // namespace attnquant::detail

@@ -111,12 +111,6 @@ void Quantizer::set_care(Care care) {
   care_.store(care, std::memory_order_release);
 }
 
-void Quantizer::take_from_steward() {
-  if (care() != Care::kNone) {
-    Steward::of_process->release(*this);
-  }
-}
-
 TensorQuantizer Quantizer::handle() {
   return TensorQuantizer(
       std::static_pointer_cast<Quantizer>(shared_from_this()));
@@ -434,7 +428,10 @@ void Quantizer::copy_from(
     const Quantizer& other, std::optional<c10::Device> device) {
   // To the steward, a copy is a new quantizer with a name of its own.
   if (care() == Care::kNone || other.care() == Care::kNone) {
-    take_from_steward();
+    if (care() != Care::kNone) {
+      set_care(Care::kNone);
+      Steward::of_process->release(state_);
+    }
     // Nobody would finish the calibration of a copy.
     State state = other.state();
     set_state(state.mode == Mode::kCalibrating ? State() : std::move(state));

@@ -115,8 +115,6 @@ class Quantizer final : public torch::nn::Module {
       Steward::of_process->configure(*this);
     }
   }
-  /// The program's own settings win over the environment's.
-  void take_from_steward();
 
   bool is_off() const {
     prepare();

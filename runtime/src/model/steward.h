@@ -22,8 +22,8 @@ class Steward {
   virtual void configure(const Quantizer& quantizer) = 0;
   /// It has observed another input.
   virtual void note_observed(const State& state) = 0;
-  /// The program configures it from now on.
-  virtual void release(Quantizer& quantizer) = 0;
+  /// The program has configured a quantizer itself, which had this state.
+  virtual void release(const State& state) = 0;
 };
 
 } // namespace attnquant::detail

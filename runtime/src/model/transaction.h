@@ -30,6 +30,44 @@ class Transaction {
   std::vector<std::pair<std::shared_ptr<Quantizer>, State>> before_;
 };
 
+/// The program's own settings win over the environment's. This takes the
+/// quantizers from the Steward, and gives them back unless it is committed.
+class TakeOver {
+ public:
+  explicit TakeOver(const std::vector<Member>& members) {
+    for (const Member& member : members) {
+      Quantizer& quantizer = *member.quantizer;
+      if (const Care care = quantizer.care(); care != Care::kNone) {
+        quantizer.set_care(Care::kNone);
+        taken_.push_back({member.quantizer, care, quantizer.state()});
+        quantizer.set_state({});
+      }
+    }
+  }
+  ~TakeOver() {
+    for (auto& [quantizer, care, state] : taken_) {
+      quantizer->set_state(std::move(state));
+      quantizer->set_care(care);
+    }
+  }
+  TakeOver(const TakeOver&) = delete;
+  TakeOver& operator=(const TakeOver&) = delete;
+
+  void commit() {
+    for (const Taken& taken : std::exchange(taken_, {})) {
+      Steward::of_process->release(taken.state);
+    }
+  }
+
+ private:
+  struct Taken {
+    std::shared_ptr<Quantizer> quantizer;
+    Care care;
+    State state;
+  };
+  std::vector<Taken> taken_;
+};
+
 /// Gives the quantizer a frozen state, on the device that it was sent to.
 inline void install(Quantizer& quantizer, State state) {
   quantizer.set_state(std::move(state));

@@ -197,7 +197,8 @@ std::vector<State> plan_states(
 void quantize(
     ModelRef model, const Recipe& recipe, const std::function<void()>& loop) {
   using namespace detail;
-  const std::vector<Member> members = take_members(model);
+  const std::vector<Member> members = require_members(model);
+  TakeOver take_over(members);
   std::vector<State> states =
       plan_states(members, resolve(recipe, targets_of(members)));
   Transaction transaction(members);
@@ -213,11 +214,14 @@ void quantize(
     install(*members[i].quantizer, states[i]);
   }
   transaction.commit();
+  take_over.commit();
 }
 
 void reset_quantizers(ModelRef model) {
-  for (const detail::Member& member : detail::ModelAccess::members(model)) {
-    member.quantizer->take_from_steward();
+  using namespace detail;
+  const std::vector<Member> members = ModelAccess::members(model);
+  TakeOver(members).commit();
+  for (const Member& member : members) {
     member.quantizer->set_state({});
   }
 }

@@ -226,7 +226,8 @@ void save_state(ModelRef model, const std::filesystem::path& path) {
 
 void load_state(ModelRef model, const std::filesystem::path& path) {
   using namespace detail;
-  const std::vector<Member> members = take_members(model);
+  const std::vector<Member> members = require_members(model);
+  TakeOver take_over(members);
   const States saved = read_state_file(path);
   const States lost = without(saved, members);
   std::vector<std::string> names;
@@ -249,6 +250,7 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
   Transaction transaction(members);
   const Drift drift = install_saved(members, saved, path);
   transaction.commit();
+  take_over.commit();
   warn_of_gained(drift.gained, path);
   warn_of_lost(lost, drift.rotated_back, path);
 }
@@ -258,7 +260,8 @@ void load_scales(
     const std::filesystem::path& path,
     const LoadOptions& options) {
   using namespace detail;
-  const std::vector<Member> members = take_members(model);
+  const std::vector<Member> members = require_members(model);
+  TakeOver take_over(members);
   const States saved = read_state_file(path);
   std::vector<State> states;
   std::vector<bool> loaded;
@@ -307,6 +310,7 @@ void load_scales(
   Transaction transaction(members);
   install_all(members, states, path);
   transaction.commit();
+  take_over.commit();
   warn_of_gained(missing, path);
 }
 

@@ -21,4 +21,4 @@ target_include_directories(suite PRIVATE "${GOOGLETEST}" "${GOOGLETEST}/include"
 # For nlohmann_json.
 target_compile_options(suite PRIVATE "-idirafter${attnquant_DIR}/../../attnquant/runtime/libraries")
 target_link_libraries(suite PRIVATE attnquant::runtime)
-target_precompile_headers(suite PRIVATE "${cases}/packed_support.h")
+target_precompile_headers(suite PRIVATE <torch/torch.h> "${cases}/packed_support.h")

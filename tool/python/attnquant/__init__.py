@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -51,16 +53,22 @@ def rewrite_extension(
     rewritten = [path for path in paths if path.suffix not in (".cu", ".cuh")]
     root = Path(os.path.commonpath([Path.cwd(), *(path.parent for path in paths)]))
     headers = [*cpp_extension.include_paths(), sysconfig.get_path("include"), runtime / "include"]
+    # It has no other way to tell which standard it compiles with.
+    standard = max(re.findall(r"-std=c\+\+\d\d", inspect.getsource(cpp_extension)))
     _run(
         *(_installed("bin/attnquant"), "--root", root, "--output-dir", mirror, *options),
-        *(*rewritten, "--", *(f"-isystem{path}" for path in headers)),
+        *(*rewritten, "--", standard, *(f"-isystem{path}" for path in headers)),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *("-DTORCH_EXTENSION_NAME=extension", "-DTORCH_API_INCLUDE_EXTENSION_H", *flags),
     )
     return Extension(
         [str(mirror / path.relative_to(root) if path in rewritten else path) for path in paths],
         [str(runtime / "include")],
-        [f"-L{runtime}/lib", "-lattnquant_runtime", f"-Wl,-rpath,{runtime}/lib"],
+        [
+            *(f"-L{runtime}/lib", f"-Wl,-rpath,{runtime}/lib"),
+            # Kept even if nothing was rewritten, so that it can say so when given a recipe.
+            "-Wl,--push-state,--no-as-needed,-lattnquant_runtime,--pop-state",
+        ],
     )
 
 
