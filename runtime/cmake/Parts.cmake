@@ -16,5 +16,5 @@ list(TRANSFORM tensors PREPEND "${runtime_dir}/")
 
 # A fused multiply-add rounds once, and would change the bits.
 set(runtime_compile_options -ffp-contract=off)
-# With lazy binding, the check for another LibTorch runs before a missing symbol is noticed.
+# With lazy binding, the check for another LibTorch runs before a missing function is noticed.
 set(runtime_link_options LINKER:-z,lazy LINKER:--exclude-libs,ALL)

@@ -19,7 +19,9 @@ class Annotator(UserTest):
         self.call(compiler, *flags, "-c", source, "-o", compiled, cwd=entry["directory"])
         objects = SETTINGS["tool_objects"].split(";")
         folders = {Path(name).parent for name in objects}
-        self.call(compiler, compiled, *objects, *link_flags(*folders), "-pthread", "-o", tool)
+        self.call(
+            compiler, compiled, *objects, *link_flags(*folders), "-pthread", "-ldl", "-o", tool
+        )
         return tool
 
     @runs(blocks("cpp", "docs/annotators.md#adding-an-annotator"))

@@ -86,9 +86,8 @@ class Flags(ScratchTest):
 
     def test_openmp_without_its_header(self):
         self.write("a.cpp", INLINE + "int threads = omp_get_max_threads();\n")
-        self.alone(
-            "--check", "a.cpp", flags=["-fopenmp", "-nostdinc", "--no-default-config"], status=1
-        )
+        self.database(self.entry("a.cpp", "-fopenmp", "-nostdinc", "--no-default-config"))
+        self.tool("--check", "a.cpp", status=1)
 
     def test_gccs_own_system_folders_come_first(self):
         self.write("a.cpp", INLINE + "static_assert(STAND_IN_VERSION);\n")

@@ -22,6 +22,8 @@ config.suffixes = [".cpp", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(Path(__file__).parent)
 
+# The tool asks this compiler for its headers.
+config.environment["CXX"] = config.clang
 config.environment["PATH"] = os.pathsep.join(
     [str(Path(config.filecheck).parent), str(Path(config.clang).parent), os.environ["PATH"]]
 )

@@ -2,6 +2,16 @@
 // that starts this program again.
 #include "packed_support.h"
 
+// OpenMP leaks a block when `exit` is called from inside a test.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:___kmp_allocate_align";
+}
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __lsan_default_options() {
+  return "print_suppressions=0";
+}
+
 namespace attnquant::test {
 
 /// A decoder layer as --pack leaves it.

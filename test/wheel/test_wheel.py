@@ -59,6 +59,10 @@ class WithTheOldestLibTorch(ScratchTest):
         self.env = OLDEST.environment(self.outer)
         self.prefix = self.outer / "prefix"
 
+    def script(self):
+        prefix = install_wheel(WHEEL, self.outer / "my venv").parent
+        return prefix / "lib/cmake/attnquant/attnquant-runtime.cmake"
+
     def install_own_runtime(self):
         self.call(shutil.which("cmake"), "--install", BUILD, "--prefix", self.prefix)
 
@@ -83,9 +87,7 @@ class WithTheOldestLibTorch(ScratchTest):
         text = (OLDEST.prefix / version).read_text()
         self.write(f"old/{version}", text.replace("MINOR 4", "MINOR 3"))
         self.write("old/lib/libc10.so", "")
-        folder = install_wheel(WHEEL, self.outer / "venv").parent / "lib/cmake/attnquant"
-        script = folder / "attnquant-runtime.cmake"
-        result = self.call("cmake", "-DTORCH=old", "-DOUTPUT=out", "-P", script, status=1)
+        result = self.call("cmake", "-DTORCH=old", "-DOUTPUT=out", "-P", self.script(), status=1)
         self.assertRegex(unwrapped(result.err), r"needs LibTorch 2\.4 or later, but .* 2\.3\.")
 
     def test_cmake_refuses_a_runtime_for_another(self):
@@ -107,8 +109,9 @@ class WithTheOldestLibTorch(ScratchTest):
         self.assertIn("built with -D_GLIBCXX_USE_CXX11_ABI=1", said)
 
     def test_a_program_refuses_to_load_another(self):
-        self.env["LD_PRELOAD"] = ":".join(
-            map(str, [OLDEST.prefix / "lib/libtorch.so", *BUILD.glob("runtime/*_runtime.so")])
-        )
+        self.env["ATTNQUANT_CACHE_DIR"] = str(BUILD / "test/wheel/cache")
+        self.call("cmake", f"-DTORCH={OLDEST.prefix}", "-DOUTPUT=out", "-P", self.script())
+        libraries = [OWN_LIBTORCH / "lib" / name for name in ("libc10.so", "libtorch_cpu.so")]
+        self.env["LD_PRELOAD"] = ":".join(map(str, [*libraries, "out/lib/libattnquant_runtime.so"]))
         said = self.call("/bin/true", status=1).err
-        self.assertRegex(said, r"built for LibTorch 2\.14\S*, but the program has loaded 2\.4")
+        self.assertRegex(said, r"built for LibTorch 2\.4\S*, but the program has loaded 2\.14")

@@ -28,7 +28,12 @@ block()
     DESTINATION "${ATTNQUANT_CMAKE_DIR}")
 endblock()
 
-if(PROJECT_IS_TOP_LEVEL)
+if(ATTNQUANT_WHEEL)
+  # conda's compiler gives each program a search path into its environment.
+  foreach(file IN ITEMS bin/attnquant "${ATTNQUANT_PRIVATE_DIR}/runtime/libattnquant_prebuilt.so")
+    install(CODE "file(RPATH_REMOVE FILE \"\${CMAKE_INSTALL_PREFIX}/${file}\")")
+  endforeach()
+elseif(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME
     "attnquant-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}")

@@ -48,6 +48,17 @@ foreach(source IN LISTS tensors parsers)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
+# With another LibTorch, the loader would stop at a missing symbol, before the runtime can say why.
+# It lets weak ones pass.
+set(weaken "*3c10*" "*N2at*" "*NK2at*" "*5torch*" "*6caffe2*")
+list(TRANSFORM weaken PREPEND --weaken-symbol=)
+list(JOIN weaken "' '" weaken)
+add_custom_command(TARGET attnquant_runtime PRE_LINK
+  COMMAND sh -c "printf '%s\\0' \"$@\" | xargs -0 -n 1 \"$0\" --wildcard '${weaken}'"
+    "${CMAKE_OBJCOPY}" "$<TARGET_OBJECTS:attnquant_runtime>"
+  COMMAND_EXPAND_LISTS VERBATIM)
+target_link_options(attnquant_runtime PRIVATE LINKER:--no-as-needed)
+
 install(TARGETS attnquant_runtime DESTINATION lib)
 install(FILES libattnquant_prebuilt.so DESTINATION lib)
 install(DIRECTORY include/ DESTINATION include)

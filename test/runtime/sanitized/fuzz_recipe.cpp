@@ -38,19 +38,24 @@ std::optional<Config> without_repeats(std::optional<Config> cfg) {
   return cfg;
 }
 
+/// Bytes that are no UTF-8 are written as U+FFFD.
+std::string written(const std::optional<std::string>& text) {
+  return detail::Json(text).dump();
+}
+
 /// All but its origin.
 auto meaning(const Rule& rule) {
   return std::tuple(
-      rule.quantizer_name,
-      rule.regex,
+      written(rule.quantizer_name),
+      written(rule.regex),
       rule.op,
-      rule.parent_class,
+      written(rule.parent_class),
       without_repeats(rule.cfg),
       rule.enable,
       rule.priority,
-      rule.note,
+      written(rule.note),
       rule.preset,
-      rule.shared_scale,
+      written(rule.shared_scale),
       rule.optional);
 }
 

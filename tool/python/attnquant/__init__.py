@@ -55,12 +55,11 @@ def rewrite_extension(
     headers = [*cpp_extension.include_paths(), sysconfig.get_path("include"), runtime / "include"]
     # It has no other way to tell which standard it compiles with.
     standard = max(re.findall(r"-std=c\+\+\d\d", inspect.getsource(cpp_extension)))
-    _run(
-        *(_installed("bin/attnquant"), "--root", root, "--output-dir", mirror, *options),
-        *(*rewritten, "--", standard, *(f"-isystem{path}" for path in headers)),
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *("-DTORCH_EXTENSION_NAME=extension", "-DTORCH_API_INCLUDE_EXTENSION_H", *flags),
-    )
+    own_flags = [standard, *(f"-isystem{path}" for path in headers)]
+    own_flags += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    own_flags += ["-DTORCH_EXTENSION_NAME=extension", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    places = [f"--root={root}", f"--output-dir={mirror}"]
+    _run(_installed("bin/attnquant"), *places, *options, *rewritten, "--", *own_flags, *flags)
     return Extension(
         [str(mirror / path.relative_to(root) if path in rewritten else path) for path in paths],
         [str(runtime / "include")],

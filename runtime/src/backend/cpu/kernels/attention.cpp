@@ -10,6 +10,10 @@
 #define HWY_DISABLED_TARGETS \
   ((HWY_AVX3 - 1) | HWY_SSE4 | ATTNQUANT_UNUSED_TARGETS)
 
+// This inline function of Highway's depends on the targets. Where it is not
+// inlined, the linker must not take it for the one of kernels.cpp.
+#define GetIndex GetIndexOfAttention
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
