@@ -47,7 +47,7 @@ at::Tensor attend_in_groups(
     const at::Tensor& q,
     const at::Tensor& k,
     const at::Tensor& v,
-    std::optional<at::Tensor> shift,
+    const std::optional<at::Tensor>& shift,
     bool is_causal,
     double scale) {
 #if ATTNQUANT_TORCH_BEFORE(5)
@@ -55,14 +55,15 @@ at::Tensor attend_in_groups(
     const int64_t times = q.size(1) / x.size(1);
     return times > 1 ? x.repeat_interleave(times, 1) : x;
   };
-  at::Tensor is_blind;
-  if (shift) {
-    is_blind = shift->isneginf().all(-1, /*keepdim=*/true);
-    shift = shift->masked_fill(is_blind, 0);
+  const auto attend = [&](const std::optional<at::Tensor>& mask) {
+    return at::scaled_dot_product_attention(
+        q, repeated(k), repeated(v), mask, 0, is_causal, scale);
+  };
+  if (!shift) {
+    return attend({});
   }
-  const at::Tensor y = at::scaled_dot_product_attention(
-      q, repeated(k), repeated(v), shift, 0, is_causal, scale);
-  return shift ? y.masked_fill(is_blind, 0) : y;
+  const at::Tensor is_blind = shift->isneginf().all(-1, /*keepdim=*/true);
+  return attend(shift->masked_fill(is_blind, 0)).masked_fill(is_blind, 0);
 #else
   return at::scaled_dot_product_attention(
       q, k, v, shift, 0, is_causal, scale, /*enable_gqa=*/true);

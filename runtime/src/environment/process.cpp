@@ -241,12 +241,12 @@ class Process final : public Steward {
 
 /// The program's own static objects are made after this, so `finish` runs after
 /// they are destroyed, and misses nothing that they do.
-[[maybe_unused]] const bool is_process_started = [] {
+[[maybe_unused]] const bool kHasRequest = [] {
   std::optional<Request> request = or_stop(Request::read);
   if (request) {
     static auto* const process = new Process(std::move(*request));
-    Steward::of_process = process;
-    CacheTotals::of_process = &process->totals;
+    process_steward = process;
+    process_totals = &process->totals;
     std::atexit([] { process->finish(); });
   }
   return request.has_value();

@@ -13,14 +13,14 @@ void raise(std::atomic<int64_t>& peak, int64_t value) {
 
 void CacheTally::add_bytes(int64_t more) {
   bytes += more;
-  if (CacheTotals* totals = CacheTotals::of_process) {
+  if (CacheTotals* totals = process_totals) {
     raise(totals->peak_bytes, totals->bytes += more);
   }
 }
 
 void CacheTally::add_float_bytes(int64_t more) {
   float_bytes += more;
-  if (CacheTotals* totals = CacheTotals::of_process) {
+  if (CacheTotals* totals = process_totals) {
     totals->float_bytes += more;
     totals->holders += more > 0 && !has_held.exchange(true);
   }
@@ -28,14 +28,14 @@ void CacheTally::add_float_bytes(int64_t more) {
 
 void CacheTally::add_fused(bool is_first) {
   fused.add(is_first);
-  if (CacheTotals* totals = CacheTotals::of_process) {
+  if (CacheTotals* totals = process_totals) {
     totals->fused_calls += is_first;
   }
 }
 
 CacheTally::Calls& CacheTally::add_decoded(
     const std::string& operation, bool is_first) {
-  if (CacheTotals* totals = CacheTotals::of_process) {
+  if (CacheTotals* totals = process_totals) {
     totals->decoded_calls += is_first;
   }
   Calls& calls = decoded[operation];
@@ -44,8 +44,8 @@ CacheTally::Calls& CacheTally::add_decoded(
 }
 
 void CacheTotals::note_new_tokens() {
-  if (of_process) {
-    raise(of_process->peak_float_bytes, of_process->float_bytes);
+  if (process_totals) {
+    raise(process_totals->peak_float_bytes, process_totals->float_bytes);
   }
 }
 

@@ -46,9 +46,6 @@ struct CacheTally {
 
 /// Of all the caches of the process, for the summary at exit.
 struct CacheTotals {
-  /// Null, or set before `main` and never destroyed.
-  static inline CacheTotals* of_process = nullptr;
-
   /// Only here is the peak of the floats taken. A moment later, `cat` and a
   /// repeat of heads count the same tokens twice, which would flatter the
   /// codes.
@@ -63,5 +60,8 @@ struct CacheTotals {
   std::atomic<int64_t> fused_calls = 0;
   std::atomic<int64_t> decoded_calls = 0;
 };
+
+/// Null, or set before `main` and never destroyed.
+inline CacheTotals* process_totals = nullptr;
 
 } // namespace attnquant::detail

@@ -6,12 +6,14 @@
 
 #include <map>
 
+// NOLINTBEGIN(readability-identifier-naming)
 namespace caffe2 {
 // Weak, because its name differs between the two ABIs of libstdc++.
 __attribute__((weak, visibility("default")))
 const std::map<std::string, std::string>&
 GetBuildOptions();
 } // namespace caffe2
+// NOLINTEND(readability-identifier-naming)
 
 namespace attnquant::detail {
 namespace {

@@ -97,8 +97,8 @@ std::shared_ptr<Quantizer> Quantizer::bind(
     parent->register_module(key, created);
   }
   Collection::offer(created);
-  if (Steward::of_process) {
-    Steward::of_process->adopt(created);
+  if (process_steward) {
+    process_steward->adopt(created);
   }
   return created;
 }
@@ -319,7 +319,7 @@ void Quantizer::observe(
   if (state_.mode == Mode::kTraining) {
     state_.codec = std::make_shared<Codec>(cfg, state_.observer.result(cfg));
   } else if (care() == Care::kKept) {
-    Steward::of_process->note_observed(state_);
+    process_steward->note_observed(state_);
   }
 }
 
@@ -430,7 +430,7 @@ void Quantizer::copy_from(
   if (care() == Care::kNone || other.care() == Care::kNone) {
     if (care() != Care::kNone) {
       set_care(Care::kNone);
-      Steward::of_process->release(state_);
+      process_steward->release(state_);
     }
     // Nobody would finish the calibration of a copy.
     State state = other.state();

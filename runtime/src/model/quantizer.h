@@ -112,7 +112,7 @@ class Quantizer final : public torch::nn::Module {
   /// Comes before any use of its state.
   void prepare() const {
     if (C10_UNLIKELY(care() == Care::kWaiting)) {
-      Steward::of_process->configure(*this);
+      process_steward->configure(*this);
     }
   }
 

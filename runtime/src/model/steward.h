@@ -11,9 +11,6 @@ struct State;
 
 class Steward {
  public:
-  /// Null, or set before `main` and never destroyed.
-  static inline Steward* of_process = nullptr;
-
   virtual ~Steward() = default;
 
   /// The quantizer is new, and the rest of its site may not exist yet.
@@ -25,5 +22,8 @@ class Steward {
   /// The program has configured a quantizer itself, which had this state.
   virtual void release(const State& state) = 0;
 };
+
+/// Null, or set before `main` and never destroyed.
+inline Steward* process_steward = nullptr;
 
 } // namespace attnquant::detail

@@ -55,7 +55,7 @@ class TakeOver {
 
   void commit() {
     for (const Taken& taken : std::exchange(taken_, {})) {
-      Steward::of_process->release(taken.state);
+      process_steward->release(taken.state);
     }
   }
 
