@@ -57,7 +57,7 @@ class Machine:
         self.libtorch.mkdir()
         for folder in ("include", "lib", "share"):
             (packages / "torch" / folder).rename(self.libtorch / folder)
-        for library in packages.glob("nvidia/*/lib/*.so*"):
+        for library in [*packages.glob("nvidia/*/lib/*.so*"), *packages.glob("cusparselt/lib/*")]:
             library.rename(self.libtorch / "lib" / library.name)
 
     def environment(self, home):
