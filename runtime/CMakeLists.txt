@@ -50,6 +50,12 @@ target_compile_definitions(attnquant_runtime_parsers PRIVATE _GLIBCXX_USE_CXX11_
 target_link_libraries(attnquant_runtime_tensors PRIVATE torch)
 target_precompile_headers(attnquant_runtime_tensors PRIVATE src/base/libtorch.h)
 
+# A developer wants an edit to rebuild quickly, and clang-tidy needs a command for each source.
+if(NOT ATTNQUANT_DEVELOPER)
+  attnquant_build_in_few_units(attnquant_runtime_parsers)
+  attnquant_build_in_few_units(attnquant_runtime_tensors)
+endif()
+
 target_include_directories(attnquant_runtime PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/include>

@@ -29,24 +29,8 @@ set_target_properties(attnquant_runtime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   BUILD_WITH_INSTALL_RPATH ON
-  INSTALL_RPATH "$ORIGIN;${torch_lib}"
-  UNITY_BUILD ON
-  UNITY_BUILD_MODE GROUP)
-
-# Each unit parses LibTorch again, so there are few.
-foreach(source IN LISTS tensors parsers)
-  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}/src" "${source}")
-  if(path MATCHES "^(base|io|recipe)/")
-    set(group text)
-  elseif(path MATCHES "^(workflow|environment|measure|compare|search)/")
-    set(group workflow)
-  elseif(path MATCHES "^(cache|packed)/")
-    set(group cache)
-  else()
-    set(group quantizer)
-  endif()
-  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
-endforeach()
+  INSTALL_RPATH "$ORIGIN;${torch_lib}")
+attnquant_build_in_few_units(attnquant_runtime)
 
 # With another LibTorch, the loader would stop at a missing symbol, before the runtime can say why.
 # It lets weak ones pass.
