@@ -46,7 +46,7 @@ class Environment : public testing::Test {
   }
   ~Environment() override {
     unsetenv(kFolder);
-    std::filesystem::remove_all(folder_);
+    remove_folder(folder_);
   }
 
   std::string path(const std::string& name) const {

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <ftw.h>
+
 #ifndef ATTNQUANT_PREBUILT_KERNELS
 #include <hwy/targets.h>
 #endif
@@ -69,7 +71,7 @@ Test::Test()
 }
 
 Test::~Test() {
-  std::filesystem::remove_all(folder_);
+  remove_folder(folder_);
 }
 
 std::filesystem::path Test::path(const std::string& name) const {
@@ -86,6 +88,13 @@ std::string read(const std::filesystem::path& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
   return text.str();
+}
+
+void remove_folder(const std::filesystem::path& folder) {
+  const auto remove = [](const char* path, const struct stat*, int, FTW*) {
+    return std::remove(path);
+  };
+  nftw(folder.c_str(), remove, /*nopenfd=*/8, FTW_DEPTH | FTW_PHYS);
 }
 
 Tensor from_hex(

@@ -83,6 +83,9 @@ class Test : public testing::Test {
 
 std::string read(const std::filesystem::path& path);
 
+/// PyPI's LibTorch 2.11 exports a std::filesystem::remove_all that crashes.
+void remove_folder(const std::filesystem::path& folder);
+
 /// Eight digits for each float32, and four for a float16 or bfloat16.
 Tensor from_hex(
     const std::string& hex,
