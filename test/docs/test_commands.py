@@ -53,7 +53,7 @@ REDUCED = [
     (r"^\./dev generated$", r"\g<0> --count 2", "takes minutes for all the classes"),
     (
         r"^cmake --build build$",
-        r"\g<0> --target runtime/CMakeFiles/attnquant_runtime_parsers.dir/src/base/error.cpp.o",
+        r"\g<0> --target attnquant_runtime_yaml",
         "would build all of attnquant again",
     ),
     (
