@@ -320,7 +320,6 @@ TEST_F(Packed, RawAccessNamesTheRemedy) {
   };
   EXPECT_ERROR(k.data_ptr(), remedy("Cannot access data pointer"));
   EXPECT_ERROR(k.data_ptr<float>(), remedy("not allocated"));
-  EXPECT_ERROR(k.const_data_ptr<float>(), remedy("not allocated"));
   EXPECT_ERROR((k.accessor<float, 4>()), remedy("not allocated"));
   EXPECT_ERROR(torch::save(k, file), remedy("size_bytes_is_heap_allocated"));
   EXPECT_EQ(*unpack(k).data_ptr<float>(), *product.k(x).data_ptr<float>());

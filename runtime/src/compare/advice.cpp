@@ -145,7 +145,7 @@ bool has_stale_bias(const State& state, const ChannelTable& table) {
   }
   bias = (cfg.rotate ? rotate(bias, *cfg.rotate) : bias).cpu().contiguous();
   const double limit = kFlagRatio * typical_half_range(table);
-  const float* calibrated = bias.const_data_ptr<float>();
+  const float* calibrated = static_cast<const float*>(bias.const_data_ptr());
   return std::ranges::any_of(channels, [&](const Channel& channel) {
     const double drift =
         channel.mean() - calibrated[&channel - channels.data()];

@@ -95,9 +95,11 @@ ChannelTable::ChannelTable(
   const at::Tensor mask = is_real.defined()
                               ? on_host(is_real.expand_as(input), at::kBool)
                               : at::Tensor();
-  const float* x = before.const_data_ptr<float>();
-  const float* y = after.const_data_ptr<float>();
-  const bool* counts = mask.defined() ? mask.const_data_ptr<bool>() : nullptr;
+  const float* x = static_cast<const float*>(before.const_data_ptr());
+  const float* y = static_cast<const float*>(after.const_data_ptr());
+  const bool* counts = mask.defined()
+                           ? static_cast<const bool*>(mask.const_data_ptr())
+                           : nullptr;
   const int64_t values = input.numel();
   for (int64_t i = 0, row = 0; i < values; ++row) {
     Channel* channel = &channels_[row / middle % heads * width];

@@ -143,8 +143,9 @@ Spans encode_heads(
         plane,
         offsets[plane],
         heads[plane],
-        flags.defined() ? flags.const_data_ptr<bool>() + plane * tokens
-                        : nullptr,
+        flags.defined()
+            ? static_cast<const bool*>(flags.const_data_ptr()) + plane * tokens
+            : nullptr,
         order));
   }
   return spans;

@@ -13,7 +13,8 @@ std::optional<Selection> Selection::of(
   Selection selection{at::maybe_wrap_dim(axis, x.dim()), indices.numel(), {}};
   const at::Tensor list = indices.to(at::kLong).contiguous();
   for (int64_t place = 0; place < selection.count; ++place) {
-    const int64_t index = list.const_data_ptr<int64_t>()[place];
+    const int64_t index =
+        static_cast<const int64_t*>(list.const_data_ptr())[place];
     if (index < 0 || index >= x.size(axis)) {
       return std::nullopt;
     }

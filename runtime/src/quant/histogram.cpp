@@ -19,7 +19,7 @@ constexpr int64_t kFirstCandidate = 128;
 constexpr int64_t kMaxExactCount = 1 << 24;
 
 std::vector<float> to_vector(const at::Tensor& values) {
-  const float* data = values.const_data_ptr<float>();
+  const float* data = static_cast<const float*>(values.const_data_ptr());
   return {data, data + values.numel()};
 }
 

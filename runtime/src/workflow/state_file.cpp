@@ -143,7 +143,7 @@ void require_same_names(
 
 Array to_array(const at::Tensor& table) {
   const at::Tensor host = table.cpu().contiguous();
-  const float* data = host.const_data_ptr<float>();
+  const float* data = static_cast<const float*>(host.const_data_ptr());
   return {
       host.numel() > 1 ? host.sizes().vec() : std::vector<int64_t>(),
       {data, data + host.numel()}};

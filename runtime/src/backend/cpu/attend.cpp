@@ -165,7 +165,7 @@ class Attender {
         std::transform(
             out,
             out + width,
-            spans.const_data_ptr<float>() + i * width,
+            static_cast<const float*>(spans.const_data_ptr()) + i * width,
             out,
             [&](float sum, float mean) { return sum + share * mean; });
       }
@@ -233,7 +233,7 @@ void multiply_stretches(
   const int64_t group = std::ssize(order) / std::ssize(heads);
   const int64_t rows = group * matrix_rows;
   const int64_t blocks = blocks_of(rows);
-  const float* const factors = left.const_data_ptr<float>();
+  const float* const factors = static_cast<const float*>(left.const_data_ptr());
   float* const results = out.mutable_data_ptr<float>();
 
   std::atomic<int64_t> next = 0;

@@ -28,8 +28,8 @@ void CpuBackend::keep_exact(
     int64_t next = lasts > 0 && *newest >= 0 ? newest + 1 - ring : 0;
     for (int64_t t = 0; t < sizes[2] && (filled < firsts || lasts > 0); ++t) {
       if (!is_real.defined() ||
-          is_real.const_data_ptr<
-              bool>()[b * is_real.stride(0) + t * is_real.stride(2)]) {
+          static_cast<const bool*>(is_real.const_data_ptr())
+              [b * is_real.stride(0) + t * is_real.stride(2)]) {
         positions[filled < firsts ? filled++ : firsts + next++ % lasts] =
             position + t;
       }

@@ -98,7 +98,8 @@ const kernels::Head& CachedHeads::at(int64_t index) {
   if (cached_.exact) {
     const at::Tensor& positions = cached_.exact->positions;
     const int64_t slots = positions.size(1);
-    const int64_t* row = positions.const_data_ptr<int64_t>() + batch * slots;
+    const int64_t* row =
+        static_cast<const int64_t*>(positions.const_data_ptr()) + batch * slots;
     const kernels::Strided values = head_of(cached_.exact->values, batch, head);
     exact_.clear();
     for (int64_t slot = 0; slot < slots; ++slot) {
