@@ -49,13 +49,16 @@ bool isGeneratedName(llvm::StringRef Name) {
 }
 
 bool Subject::owns(const Frame *In) const {
-  while (In->Caller && (Root ? !In->Code->Class : In->Closure != nullptr))
+  while (!In->Object && !Root->Body)
     In = In->Caller;
-  return Root ? All.classOf(*In->Code) == Root : !In->Caller;
+  return In->Object && All.ownerOf(*In->Code) == Root;
 }
 
 bool Subject::owns(const Flow &Way) const {
-  return owns(Way.Score ? commonFrame(Way) : Way.Context->In);
+  const Frame *In = Way.Score ? commonFrame(Way) : Way.Context->In;
+  while (!In->Object && Claimed.contains(*In->Code, *Way.Context))
+    In = In->Caller;
+  return owns(In);
 }
 
 llvm::DenseMap<const Value *, const Value *> quantizersByInput(const Graph &G) {

@@ -4,6 +4,7 @@
 #ifndef ATTNQUANT_ANNOTATE_ANNOTATOR_H
 #define ATTNQUANT_ANNOTATE_ANNOTATOR_H
 
+#include "Annotate/Claims.h"
 #include "Annotate/Writers.h"
 #include "Base/PlanOptions.h"
 #include "Place/Placement.h"
@@ -30,8 +31,9 @@ struct Subject {
   const Index &All;
   const PlanOptions &Options;
   const Graph &G;
-  /// Null for a free function.
+  /// A class, or the body of a free function.
   const Class *Root;
+  const Claims &Claimed;
   /// The member of that name that an earlier run gave a class or its bases.
   llvm::function_ref<std::optional<Member>(const Class &, llvm::StringRef Name)>
       AddedMember;
@@ -50,7 +52,7 @@ struct Subject {
   std::vector<Finding> Findings = {};
 
   /// Code is judged once: in the graph of the innermost class that runs it, or
-  /// of the function itself where there is no class.
+  /// where there is none, of the innermost function that is no mere helper.
   bool owns(const Frame *In) const;
   bool owns(const Flow &Way) const;
 };

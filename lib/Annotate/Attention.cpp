@@ -3,12 +3,14 @@
 #include "Annotate/Annotator.h"
 #include "Annotate/Audit.h"
 #include "Annotate/KvCache.h"
+#include "Annotate/Stock.h"
+#include "Match/Upstream.h"
 #include "Place/Describe.h"
 
 namespace attnquant {
 
 static void assumeIfAsked(Subject &S) {
-  if (!S.Root || !S.Options.IsAssumedAttention(S.Root->QualifiedName) ||
+  if (S.Root->Body || !S.Options.IsAssumedAttention(S.Root->QualifiedName) ||
       llvm::any_of(S.Attention.Found,
                    [&](const Match &M) { return S.owns(M.Way) && !M.Problem; }))
     return;
@@ -51,7 +53,7 @@ static void followLiveArms(Subject &S) {
 }
 
 static void addRetired(Subject &S) {
-  if (S.Attention.Retired.empty())
+  if (S.Attention.Retired.empty() || S.Root->Body)
     return;
   std::vector<Match> All = S.Attention.Found;
   llvm::append_range(All, S.Attention.Retired);
@@ -78,7 +80,7 @@ static void annotateAttention(Subject &S) {
 
   Placer Places(S.G, S.Attention.Found);
   for (const Match &M : S.Attention.Found)
-    if (S.owns(M.Way) &&
+    if (S.owns(M.Way) && !isHeldByHelper(M) &&
         !(IsBlocked(M) && Understood.contains(M.Way.Context->Syntax)))
       S.Sites.push_back(propose(M, Places));
   followLiveArms(S);
@@ -88,12 +90,14 @@ static void annotateAttention(Subject &S) {
       llvm::append_range(P.Findings, describeCaveats(*P.Attention, P.Operands));
   auditWraps(S);
   addRetired(S);
+  annotateStock(S);
 }
 
 static const Registration Attention(
     {.Name = "attention",
-     .Concerns = opSet({Op::Product, Op::Attention}),
-     .Members = {"q_bmm_quantizer", "k_bmm_quantizer", "v_bmm_quantizer"},
+     .Concerns = opSet({Op::Product, Op::Attention, Op::StockAttention}),
+     .Members = {"q_bmm_quantizer", "k_bmm_quantizer", "v_bmm_quantizer",
+                 "_quantizers"},
      .Annotate = annotateAttention});
 
 } // namespace attnquant

@@ -18,7 +18,7 @@ constexpr FindingKind WrapMismatch{
 namespace {
 
 bool isAdded(const Subject &S, const Value &Call) {
-  const Class *Here = S.All.classOf(*Call.In->Code);
+  const Class *Here = S.All.ownerOf(*Call.In->Code);
   return Here && S.AddedMember(*Here, Call.Syntax->Children[0].Name);
 }
 
@@ -73,6 +73,19 @@ std::optional<Finding> auditRepeat(const Value &Call) {
       Reached.insert(At.Inputs.begin(), At.Inputs.end());
   }
   return std::nullopt;
+}
+
+/// A run that did not see this caller may have rewritten its helper.
+void auditHelper(Subject &S, const Match &M) {
+  if (!isHeldByHelper(M))
+    return;
+  const Value *Call = findQuantizer(M.Operands[Key].value());
+  const Value *Earlier = findQuantizer(*Call->input(0));
+  if (Earlier && Earlier->In->Code != Call->In->Code && S.owns(Earlier->In))
+    S.Findings.push_back({finding::WrapMismatch,
+                          Earlier->place(),
+                          "this tensor passes a quantizer of the helper too",
+                          {{Call->place(), "the second call is here"}}});
 }
 
 /// One call of a quantizer, however often it runs.
@@ -203,6 +216,8 @@ void auditWraps(Subject &S) {
   for (Proposal &P : S.Sites)
     if (P.Attention && !P.Operands.empty())
       Audit.auditSite(P);
+  for (const Match &M : S.Attention.Found)
+    auditHelper(S, M);
   for (const Match &M : S.Attention.Retired)
     Audit.auditLookAlike(M.Way);
 }

@@ -166,7 +166,7 @@ Proposal &CacheGroup::firstCached() const {
 }
 
 std::optional<Member> CacheGroup::addedMember(const Value &Call) const {
-  const Class *Here = S.All.classOf(*Call.In->Code);
+  const Class *Here = S.All.ownerOf(*Call.In->Code);
   return Here ? S.AddedMember(*Here, Call.Syntax->Children[0].Name)
               : std::nullopt;
 }
@@ -325,7 +325,7 @@ void CacheGroup::adopt() {
       if (std::optional<Member> Added = addedMember(*Call);
           Added && S.Options.Pack && Added->Argument == CacheArgument)
         firstCached().Packed.Upgrades.emplace_back(
-            S.All.classOf(*Call->In->Code), Added->Name);
+            S.All.ownerOf(*Call->In->Code), Added->Name);
       else if (Added && S.Options.Pack && Added->Argument.empty())
         report(describeUnpacked(Call->place(),
                                 "an earlier run gave its quantizer no "
@@ -424,11 +424,12 @@ void CacheGroup::place(const Consumers &Taken, const Placer &AtProducts) {
   adopt();
 }
 
-/// Another object's attention has no sight of a cache that this class keeps
-/// for it.
+/// The attention of another object or function has no sight of a cache that is
+/// kept for it here.
 void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
   const Frame *Inner = commonFrame(M.Way);
-  while (Inner->Caller && !Inner->Code->Class)
+  while (!Inner->Object &&
+         (Inner->Closure || S.Claimed.contains(*Inner->Code, *M.Way.Context)))
     Inner = Inner->Caller;
   if (!Inner->Caller || !S.owns(Inner->Caller) ||
       S.All.Code.isSuppressed(*Inner->Caller->Code->File, Inner->Call->Offset))
@@ -439,7 +440,7 @@ void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
   auto IsMadeInside = [&](const Value *V) {
     bool Makes = joinsTokens(*V) || (tokenSources(*V).empty() && !isBlank(*V));
     for (const Frame *In = V->In; Makes && In; In = In->Caller)
-      if (In->Object == Inner->Object)
+      if (Inner->Object ? In->Object == Inner->Object : In->Code == Inner->Code)
         return true;
     return false;
   };
@@ -448,7 +449,7 @@ void remarkOnOuterCache(Subject &S, const Storage &Left, const Match &M) {
         {finding::KvAtProduct,
          Inner->Caller->place(*Inner->Call),
          "k and v are wrapped at the product; the cache is kept here, but the "
-         "quantizers belong to the object that is called",
+         "quantizers belong to what is called",
          {{M.Way.Score->place(), "the product is here"}}});
 }
 
@@ -524,7 +525,7 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
   llvm::DenseSet<const Proposal *> Cached;
   std::optional<Consumers> Taken;
   for (const std::vector<const SiteRuns *> &Group : groupSites(S, Sites)) {
-    if (S.Root && llvm::any_of(Group, std::mem_fn(&SiteRuns::hasCache))) {
+    if (llvm::any_of(Group, std::mem_fn(&SiteRuns::hasCache))) {
       CacheGroup(S, Left, Group)
           .place(Taken ? *Taken : Taken.emplace(S.G), AtProducts);
       for (const SiteRuns *Site : Group)
@@ -534,8 +535,14 @@ void placeKeysAndValues(Subject &S, const Placer &AtProducts) {
         lookForUnseenCache(S, Left, *Site);
     }
   }
+  llvm::DenseSet<const Match *> Own;
+  for (const Proposal &P : S.Sites)
+    if (!P.Report.Reason ||
+        P.Report.Reason->Kind != finding::HelperChangesOperand)
+      Own.insert(P.Attention);
   for (const Match &M : S.Attention.Found)
-    if (S.Options.KvAtCache && !S.owns(M.Way))
+    if (S.Options.KvAtCache && !Own.contains(&M) &&
+        !(M.Problem && S.owns(M.Way)))
       remarkOnOuterCache(S, Left, M);
   joinOverloads(S, Cached);
 }

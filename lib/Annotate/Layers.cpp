@@ -77,7 +77,7 @@ static std::optional<Wraps> wrapLayer(const Subject &S, const Value &Call,
   W->Role = "layer";
   W->Name = Call.Syntax->Holder;
   W->IsPresent = !W->Name.empty();
-  if (S.Root && isOwnMember(Layer))
+  if (isOwnMember(Layer))
     W->Needs = memberFor(S, Layer.Name, Form);
   return Wraps{*W};
 }
@@ -161,7 +161,7 @@ static std::optional<Wraps> wrapFunction(const Subject &S, const Value &Call,
     W->Role = Role;
     W->Method = "." + W->Role;
     W->IsResult = Written == Output;
-    if (S.Root && Field)
+    if (Field)
       W->Needs = memberFor(S, Field->Name, Form);
     All.push_back(std::move(*W));
   }

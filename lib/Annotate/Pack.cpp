@@ -98,7 +98,7 @@ void addBuffers(const Subject &S, const ValueSet &Written,
 
 /// The innermost overloaded method of the class that a site runs in.
 static const Function *overloadAround(const Subject &S, const Match &M) {
-  for (const Frame *In = commonFrame(M.Way); In && S.Root; In = In->Caller)
+  for (const Frame *In = commonFrame(M.Way); In; In = In->Caller)
     if (const Function *F = In->Code;
         S.All.classOf(*F) == S.Root && !F->IsConstructor &&
         llvm::any_of(S.All.methods(*S.Root), [&](const Function *Other) {

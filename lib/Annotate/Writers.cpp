@@ -32,11 +32,11 @@ Writers::Neighbour &Writers::around(const Function &F) {
   const Class *C = All.classOf(F);
   return Neighbours
       .try_emplace(keyOf(All, F), C ? buildClassGraph(All, *C)
-                                    : buildFunctionGraph(All.Code, F))
+                                    : buildFunctionGraph(All.Code, &F))
       .first->second;
 }
 
-bool Writers::attends(const Function &F) {
+bool Writers::attends(const Function &F, const WrappedCache &Cache) {
   const Class *C = All.classOf(F);
   if (C ? llvm::none_of(
               All.methods(*C),
@@ -44,20 +44,21 @@ bool Writers::attends(const Function &F) {
         : !All.holdsWanted(F))
     return false;
   Neighbour &Own = around(F);
-  if (!Own.Attends)
-    Own.Attends =
-        llvm::any_of(matchAttention(Own.G).Found, [&](const Match &M) {
-          const Frame *In = commonFrame(M.Way);
-          while (In->Caller && !In->Code->Class)
-            In = In->Caller;
-          return keyOf(All, *In->Code) == keyOf(All, F);
-        });
-  return *Own.Attends;
+  if (!Own.Sites) {
+    Own.Sites.emplace();
+    for (const Match &M : matchAttention(Own.G).Found)
+      Own.Sites->push_back(commonFrame(M.Way));
+  }
+  return llvm::any_of(*Own.Sites, [&](const Frame *In) {
+    while (!In->Object && !Cache.Methods.contains(In->Code))
+      In = In->Caller;
+    return keyOf(All, *In->Code) == keyOf(All, F);
+  });
 }
 
 static bool isInModule(const Index &All, const WrappedCache &Cache,
                        const Function &F) {
-  return llvm::is_contained(All.withBases(*Cache.Module), All.classOf(F));
+  return llvm::is_contained(All.withBases(*Cache.Module), All.ownerOf(F));
 }
 
 void Writers::wantCallers(const Function &F) {
@@ -88,7 +89,7 @@ std::vector<const Function *> Writers::findSuspects(const WrappedCache &Cache) {
   std::vector<const Function *> Suspects;
   for (size_t I = 0; I < Reached.size(); ++I) {
     const Function &F = *Reached[I];
-    if (isInModule(All, Cache, F) || attends(F))
+    if (isInModule(All, Cache, F) || attends(F, Cache))
       continue;
     wantCallers(F);
     Reached.set_union(Callers.lookup(&F));
@@ -178,7 +179,7 @@ bool Writers::Check::isServed(const Value &V) const {
     return false;
   for (const Frame *F = V.In; F && F->Caller; F = F->Caller)
     if (F->Code->Class && !isInModule(Outer.All, Cache, *F->Code) &&
-        Outer.attends(*F->Code))
+        Outer.attends(*F->Code, Cache))
       return true;
   return false;
 }

@@ -45,8 +45,8 @@ private:
   struct Neighbour {
     Graph G;
     Storage Left;
-    /// It has attention, so its own quantizers serve what it stores.
-    std::optional<bool> Attends = {};
+    /// Where its attention is.
+    std::optional<std::vector<const Frame *>> Sites = {};
 
     explicit Neighbour(Graph Built) : G(std::move(Built)), Left(G) {}
   };
@@ -54,7 +54,8 @@ private:
 
   void index();
   Neighbour &around(const Function &F);
-  bool attends(const Function &F);
+  /// It has attention, so its own quantizers serve what it stores.
+  bool attends(const Function &F, const WrappedCache &Cache);
   std::vector<const Function *> findSuspects(const WrappedCache &Cache);
 
   const Index &All;

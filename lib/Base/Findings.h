@@ -48,6 +48,10 @@ inline constexpr FindingKind CannotWrap{
     "cannot-wrap", Severity::Warning,
     "give q, k and v each a Tensor variable of its own in the module, and pass "
     "those by value or const reference"};
+inline constexpr FindingKind HelperChangesOperand{
+    "helper-changes-operand", Severity::Warning,
+    "give the module its TensorQuantizer members, pass them to the helper, and "
+    "wrap the operands of the products by hand"};
 inline constexpr FindingKind UnknownLayout{
     "unknown-layout", Severity::Warning,
     "write the axes as negative constants and the equation as a literal, or "

@@ -13,6 +13,7 @@ struct Candidate {
   /// Absent if it is not spelled as attnquant would.
   std::optional<DeclaredMember> Declared;
   bool IsBelowMarker;
+  /// It is no TensorQuantizer, and so one of no set.
   bool IsLayers;
 
   /// Its name or label, if attnquant could have chosen it; else empty.
@@ -103,19 +104,15 @@ Additions findAdditions(const SourceFile &File, ArrayRef<const Token *> Tokens,
   for (const Token *T : Tokens) {
     if (std::optional<MarkerComment> Comment = readMarker(File, *T)) {
       // Among other words, it counts only where attnquant would have put it.
-      if (!Comment->StandsAlone &&
+      if (!Comment->StandsAlone && !isStatic(File, *T) &&
           !llvm::is_contained({"attnquant", "public"}, File.after(*T).Text))
         continue;
       Found.Markers.push_back(*Comment);
       if (const Token *Access = findAccess(File, *T))
         Found.Access.push_back(Access);
-    } else if (isQuantizerType(*T) &&
-               File.after(*T).Kind == Token::Identifier &&
-               llvm::is_contained({"{", "=", ";"},
-                                  File.after(File.after(*T)).Text)) {
-      Candidates.push_back({&File.after(*T), readMember(File, *T),
-                            !Found.Markers.empty(),
-                            T->Text == "LayerQuantizers"});
+    } else if (const Token *Name = declaredName(File, *T)) {
+      Candidates.push_back({Name, readMember(File, *T), !Found.Markers.empty(),
+                            T->Text != "TensorQuantizer"});
     }
   }
 
@@ -138,7 +135,8 @@ Additions findAdditions(const Index &All, const Class &C) {
     return {};
   const SourceFile &Own = *All.Code.Files.at(C.File->path());
   All.forEachToken(C, [&](const SourceFile &File, const Token &T) {
-    if (&File == &Own && C.Bytes.contains(T.Bytes.Begin))
+    if (&File == &Own && C.Bytes.contains(T.Bytes.Begin) &&
+        isStatic(File, T) == (C.Body != nullptr))
       Tokens.push_back(&T);
   });
   return findAdditions(Own, Tokens, /*CameWithInclude=*/false);

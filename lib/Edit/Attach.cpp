@@ -1,6 +1,5 @@
 #include "Edit/Attach.h"
 
-#include "Base/Known.h"
 #include "Edit/Spelling.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -18,16 +17,6 @@ constexpr FindingKind AttachBypassed{
     "run with --revert and then again, or move the attach calls before this "
     "return"};
 } // namespace finding
-
-/// The first token of a body, past any comment on the line of its brace.
-static unsigned firstStatement(const Function &F) {
-  return F.File->tokens({known(F.OpeningBrace) + 1, F.Bytes.End})
-      .drop_while([](const Token &T) {
-        return T.Kind == Token::Comment && !T.StartsLine;
-      })
-      .front()
-      .Bytes.Begin;
-}
 
 static llvm::StringSet<> attachedIn(const SourceFile &File, Range Bytes) {
   llvm::StringSet<> Names;
@@ -94,7 +83,8 @@ std::optional<Finding> attachAfterCopies(const Index &All, const Class &Owner,
         if (!F->OpeningBrace)
           return Refuse(finding::CannotAttach, "a macro writes '" + Name + "'");
         if (Method.Name == "reset")
-          attach(*F, firstStatement(*F), *C, Qualifier, Missing, Out);
+          attach(*F, F->nextStatement(*F->OpeningBrace + 1), *C, Qualifier,
+                 Missing, Out);
         for (const Exit &Way : F->Exits) {
           if (!Way.StatementAt)
             return Refuse(

@@ -33,18 +33,25 @@ MemberWriter::MemberWriter(const Index &All) : All(All), Relied(All) {
 void MemberWriter::declare(const Class &C, ArrayRef<Member> Members,
                            Edits &Out) const {
   const SourceFile &File = *C.File;
-  unsigned End = known(C.ClosingBrace);
+  unsigned End = known(C.MembersAt);
   const FileFacts &Facts = Files.try_emplace(&File, File).first->second;
   const IncludeSurvey &Runtime = Facts.Runtime.seenFrom(End);
   if (!Runtime.hasOwnBefore(End) && Runtime.ProvidedAt >= End)
     Out.insert(File, Runtime.InsertAt,
                (IncludeLine + File.newline(Runtime.InsertAt)).str());
 
-  std::string Indentation = memberIndentation(C);
-  std::vector<Edits::Item> Items;
   std::vector<DeclaredMember> Earlier = findAdditions(All, C).Members;
+  std::string Indentation = memberIndentation(C), Function;
+  if (C.Body) {
+    if (File.text()[End] != '#')
+      Indentation = File.indentation(End);
+    Function = Earlier.empty() ? C.Body->ownerName() : Earlier[0].Is.Function;
+    if (!Earlier.empty())
+      End = C.Body->nextStatement(Earlier.back().Bytes.End);
+  }
+  std::vector<Edits::Item> Items;
   if (Earlier.empty() ||
-      !File.tokens({Earlier.back().Bytes.End, End}).empty()) {
+      (!C.Body && !File.tokens({Earlier.back().Bytes.End, End}).empty())) {
     std::string Comment = Marker.str();
     if (Runtime.hasOwnBefore(End) && !Facts.HasMarker)
       Comment += " " + KeepInclude.str();
@@ -54,8 +61,10 @@ void MemberWriter::declare(const Class &C, ArrayRef<Member> Members,
     if (!C.EndsPublic)
       Items.push_back({accessIndentation(C), "public:"});
   }
-  for (const Member &M : Members)
+  for (Member M : Members) {
+    M.Function = Function;
     Items.push_back({Indentation, memberDeclaration(M)});
+  }
   Out.insertItems(File, End, Items);
 }
 
@@ -66,9 +75,13 @@ std::optional<Finding> MemberWriter::findObstacle(const Class &Owner) const {
         fmt::format("'{}' is not quantized: {}", Owner.QualifiedName, Why),
         std::move(Notes)};
   };
-  if (!Owner.ClosingBrace)
+  if (!Owner.MembersAt)
     return Refuse(
-        "a macro ends the class, or its file is included inside a scope", {});
+        Owner.Body
+            ? "it is constexpr, a macro opens it, or its file is included "
+              "inside a scope"
+            : "a macro ends the class, or its file is included inside a scope",
+        {});
   if (std::optional<Note> Use = Relied.on(Owner))
     return Refuse("more members would change what the program does", {*Use});
   if (auto Twice = Repeated.find(Owner.Id); Twice != Repeated.end())

@@ -105,7 +105,8 @@ Arguments readArguments(const SourceFile &File, const Token &Opening) {
       continue;
     MayBeInTemplate |= T->Text == "<";
     if (T->Text == "," &&
-        (!MayBeInTemplate || File.after(*T).Kind == Token::String))
+        (!MayBeInTemplate || File.after(*T).Kind == Token::String ||
+         File.after(File.after(*T)).Text == "this"))
       Found.End = T;
     else if (Precedence Own = precedence(File, *T); Own != None)
       Found.Loosest = std::min(Found.Loosest, Own);
@@ -156,6 +157,11 @@ Mention removeMention(const SourceFile &File, const Token &Name, Edits &Out) {
     if (llvm::is_contained({"input", "weight", "bias", "output"},
                            File.after(*Opening).Text))
       Opening = &File.after(File.after(*Opening));
+  }
+  // An implied `this` was spelled out.
+  if (Range This = matchTokens(File, *Opening, "(*this)."); !This.empty()) {
+    Out.remove(File, {First->Bytes.Begin, This.End});
+    return Mention::Call;
   }
   Arguments Inside =
       Opening->Text == "(" ? readArguments(File, *Opening) : Arguments();

@@ -23,16 +23,36 @@ std::pair<unsigned, StringRef> splitPrefix(StringRef Name) {
 }
 
 std::string memberDeclaration(const Member &M) {
-  return fmt::format("attnquant::{} {}{{*this, \"{}\"{}{}}};", M.Type, M.Name,
-                     M.label(), M.Argument.empty() ? "" : ", ", M.Argument);
+  std::string Rest = M.Argument.empty() ? "" : ", " + M.Argument;
+  if (!M.Function.empty())
+    return fmt::format("{}({}, {}, \"{}\"{});", StaticMacro.str(), M.Type,
+                       M.Name, M.Function, Rest);
+  return fmt::format("attnquant::{} {}{{*this, \"{}\"{}}};", M.Type, M.Name,
+                     M.label(), Rest);
 }
 
 std::string attachStatement(const Member &M) {
   return fmt::format("{}.attach(*this, \"{}\");", M.Name, M.label());
 }
 
-bool isQuantizerType(const Token &T) {
-  return T.Text == "TensorQuantizer" || T.Text == "LayerQuantizers";
+bool isQuantizerType(const Token &T) { return isQuantizerType(T.Text); }
+
+bool isStatic(const SourceFile &File, const Token &T) {
+  return (T.Kind == Token::Comment ? File.after(T)
+                                   : File.before(File.before(T)))
+             .Text == StaticMacro;
+}
+
+const Token *declaredName(const SourceFile &File, const Token &Type) {
+  if (!isQuantizerType(Type))
+    return nullptr;
+  const Token &Next = File.after(Type), &Second = File.after(Next);
+  if (isStatic(File, Type))
+    return &Second;
+  return Next.Kind == Token::Identifier &&
+                 llvm::is_contained({"{", "=", ";"}, Second.Text)
+             ? &Next
+             : nullptr;
 }
 
 Range matchTokens(const SourceFile &File, const Token &First, StringRef Text) {
@@ -53,26 +73,28 @@ Range matchTokens(const SourceFile &File, const Token &First, StringRef Text) {
 
 std::optional<DeclaredMember> readMember(const SourceFile &File,
                                          const Token &Type) {
-  const Token &Name = File.after(Type);
+  const Token *Name = declaredName(File, Type);
   const Token *First = &File.before(File.before(Type));
-  if (!isQuantizerType(Type) || First->Text != "attnquant")
+  bool IsStatic = isStatic(File, Type);
+  if (!Name || (!IsStatic && First->Text != "attnquant"))
     return std::nullopt;
-  Member M{Name.Text.str(), Type.Text.str()};
-  const Token *T = &File.after(Name);
-  Range Opening = matchTokens(File, *T, "{*this,");
+  Member M{Name->Text.str(), Type.Text.str()};
+  std::string &Text = IsStatic ? M.Function : M.Label;
+  const Token *T = &File.after(*Name);
+  Range Opening = matchTokens(File, *T, IsStatic ? "," : "{*this,");
   if (Opening.empty())
     return std::nullopt;
   while (T->Bytes.End <= Opening.End && !T->Text.empty())
     T = &File.after(*T);
   for (; T->Kind == Token::String; T = &File.after(*T))
-    M.Label += T->Text.trim('"');
+    Text += T->Text.trim('"');
   if (T->Text == ",")
     for (T = &File.after(*T); T->Kind == Token::Identifier || T->Text == "::";
          T = &File.after(*T))
       M.Argument += T->Text;
-  Range Closing = M.Label.empty() || T->Text.empty()
+  Range Closing = Text.empty() || T->Text.empty()
                       ? Range()
-                      : matchTokens(File, *T, "};");
+                      : matchTokens(File, *T, IsStatic ? ");" : "};");
   if (Closing.empty())
     return std::nullopt;
   while (

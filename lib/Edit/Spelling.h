@@ -15,6 +15,7 @@ constexpr llvm::StringLiteral PackableHeader = "<attnquant/packable.h>";
 constexpr llvm::StringLiteral Marker = "Added by attnquant.";
 /// Follows Marker where the user had the include, which --revert then keeps.
 constexpr llvm::StringLiteral KeepInclude = "The include was already here.";
+constexpr llvm::StringLiteral StaticMacro = "ATTNQUANT_STATIC";
 constexpr llvm::StringLiteral CaptureMarker = "/*attnquant*/";
 
 /// Set 0 has no prefix.
@@ -24,6 +25,10 @@ std::pair<unsigned, llvm::StringRef> splitPrefix(llvm::StringRef Name);
 std::string memberDeclaration(const Member &M);
 std::string attachStatement(const Member &M);
 bool isQuantizerType(const Token &T);
+/// Whether a marker or a quantizer's type belongs to a static declaration.
+bool isStatic(const SourceFile &File, const Token &T);
+/// The name that is declared with this quantizer's type; null if none is.
+const Token *declaredName(const SourceFile &File, const Token &Type);
 
 /// The bytes of the tokens that spell Text from First on, whatever space and
 /// comments are between them; empty if they spell something else. In Text,

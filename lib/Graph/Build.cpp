@@ -4,6 +4,8 @@
 
 namespace attnquant {
 
+static const Node Nowhere;
+
 void Interpreter::noteLeftBehind(const Frame &Call, size_t Mark) {
   G.Left.push_back({&Call, Call.Result});
   for (auto [S, V] : State.changesSince(Mark)) {
@@ -55,7 +57,6 @@ void Interpreter::runRoot(const Function &F, const Value *Object) {
 
 void Interpreter::runClass(llvm::ArrayRef<const Function *> Constructors,
                            llvm::ArrayRef<const Function *> Methods) {
-  static const Node Nowhere;
   const Value *Object = make(Op::Object, Nowhere);
   for (const Function *Constructor : Constructors)
     runRoot(*Constructor, Object);
@@ -89,6 +90,16 @@ void Interpreter::runClass(llvm::ArrayRef<const Function *> Constructors,
     RunOptionally(*Root);
 }
 
+void Interpreter::runFunction(llvm::ArrayRef<const Function *> Meanings) {
+  const Value *Object = make(Op::Object, Nowhere);
+  const Value *Choice = make(Op::Scalar, Nowhere);
+  for (auto [Arm, F] : llvm::enumerate(Meanings)) {
+    if (Meanings.size() > 1)
+      takeArm(nullptr, Choice, Arm);
+    runRoot(*F, Object);
+  }
+}
+
 Graph buildClassGraph(const Index &All, const Class &C) {
   std::vector<const Function *> Constructors, Methods;
   for (const Class *Base : All.bases(C))
@@ -101,9 +112,10 @@ Graph buildClassGraph(const Index &All, const Class &C) {
   return Result;
 }
 
-Graph buildFunctionGraph(const Program &Code, const Function &Root) {
+Graph buildFunctionGraph(const Program &Code,
+                         llvm::ArrayRef<const Function *> Meanings) {
   Graph Result;
-  Interpreter(Code, Result).runRoot(Root, nullptr);
+  Interpreter(Code, Result).runFunction(Meanings);
   return Result;
 }
 

@@ -12,7 +12,9 @@ namespace attnquant {
 /// a member carries values from each method to the others.
 Graph buildClassGraph(const Index &All, const Class &C);
 
-Graph buildFunctionGraph(const Program &Code, const Function &Root);
+/// Runs the meanings that the preprocessor gave one body, as alternatives.
+Graph buildFunctionGraph(const Program &Code,
+                         llvm::ArrayRef<const Function *> Meanings);
 
 } // namespace attnquant
 

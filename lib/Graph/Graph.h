@@ -46,7 +46,8 @@ struct Frame {
   const Frame *Maker = nullptr;
   /// The lambda is kept for later, so it may outlive `this`.
   bool Escapes = false;
-  /// Null in a free function.
+  /// What can hold its quantizers. Null in a free function, unless that is the
+  /// graph's own.
   const Value *Object = nullptr;
   const Value *Result = nullptr;
   /// Equal for frames that were reached through the same calls.

@@ -22,7 +22,7 @@ public:
 
   void runClass(llvm::ArrayRef<const Function *> Constructors,
                 llvm::ArrayRef<const Function *> Methods);
-  void runRoot(const Function &F, const Value *Object);
+  void runFunction(llvm::ArrayRef<const Function *> Meanings);
 
 private:
   using Values = llvm::SmallVector<const Value *, 4>;
@@ -47,6 +47,7 @@ private:
   };
 
   // Build.cpp
+  void runRoot(const Function &F, const Value *Object);
   void noteLeftBehind(const Frame &Call, size_t Mark);
 
   // Control.cpp

@@ -40,6 +40,13 @@ bool isOperandQuantizer(const Value &V) {
               .ends_with("context_quantizer");
 }
 
+bool isHeldByHelper(const Match &M) {
+  const Value *Call =
+      M.Problem ? nullptr : findQuantizer(M.Operands[Key].value());
+  return Call && !Call->In->Object &&
+         Call->In->Code->Quantizers.contains(Call->Syntax->Children[0].Name);
+}
+
 std::optional<std::string> quantizerName(const Value &Call) {
   for (const Value *Argument : Call.input(1)->Inputs)
     if (Argument->Kind == Op::String)
@@ -142,6 +149,13 @@ static Ancestors ancestors(llvm::ArrayRef<const Value *> From) {
         if (Source->isActivation())
           All.insert(Source);
   return All;
+}
+
+bool isProjectedByHelper(const Value &V) {
+  return llvm::any_of(ancestors(&V), [](const Value *At) {
+    return takesValues(At->Kind) && !has(At->Kind, trait::Unmixed) && At->In &&
+           !At->In->Object;
+  });
 }
 
 bool bypasses(const Value &Call, const Match &M) {

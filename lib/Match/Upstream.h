@@ -23,12 +23,19 @@ llvm::SmallVector<const Value *> findQuantizers(const Value &V, Role R);
 /// The first of those, whatever its role.
 const Value *findQuantizer(const Value &V);
 
+/// Whether its keys pass a static quantizer of a called function. The site is
+/// then that function's own.
+bool isHeldByHelper(const Match &M);
+
 /// The name that recipes know a call's quantizer by, if the code shows it.
 std::optional<std::string> quantizerName(const Value &Call);
 bool hasRole(const Value &Call, Role R);
 
 /// An operation that scales V or repeats its heads, after any cache.
 const Value *findScaleOrRepeat(const Value &V);
+
+/// Whether a called free function makes V by a layer or a product.
+bool isProjectedByHelper(const Value &V);
 
 /// Whether Call is an unseen function that may compute attention by itself.
 bool looksLikeKernel(const Value &Call);

@@ -177,6 +177,12 @@ bool isNamedLikeAttention(StringRef Function) {
                        });
 }
 
+bool isQuantizerType(StringRef Name) {
+  return llvm::is_contained({"TensorQuantizer", "LayerQuantizers",
+                             "StockQuantizers", "MhaQuantizers"},
+                            Name);
+}
+
 bool mayHoldAttention(StringRef Text, OpSet Wanted) {
   // A softmax or a stock layer alone needs no graph, but its file must be read.
   if (contains(Wanted, Op::Attention))

@@ -46,6 +46,9 @@ OpInfo lookupOp(llvm::StringRef Name);
 /// This leads to findings only, never to an edit.
 bool isNamedLikeAttention(llvm::StringRef Function);
 
+/// Whether it is a class of the runtime that a wrap calls.
+bool isQuantizerType(llvm::StringRef Name);
+
 /// False only if the text spells no quantizer, no attention kernel, and no
 /// function or layer of the wanted kinds.
 bool mayHoldAttention(llvm::StringRef Text, OpSet Wanted = AttentionOps);

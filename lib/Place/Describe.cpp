@@ -76,7 +76,7 @@ Site describeSite(const Match &M, const Wraps *Operands) {
                     ? formOf(Score)
                     : "mixed";
   const Frame *In = Operands ? (*Operands)[Query].In : commonFrame(M.Way);
-  while (!In->Code->Class && In->Caller)
+  while (!In->Object)
     In = In->Caller;
   Report.Function = In->Code->Decl.Name;
 

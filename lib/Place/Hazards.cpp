@@ -38,7 +38,8 @@ Hazards::Hazards(const Index &All, const Graph &G) : G(G) {
 std::optional<Finding> Hazards::check(const Wrap &W) const {
   if (W.IsPresent)
     return std::nullopt;
-  if (Early.contains(&W.In->routine()) || isInInitializer(*W.In, *W.Call))
+  if ((Early.contains(&W.In->routine()) && !W.IsStatic) ||
+      isInInitializer(*W.In, *W.Call))
     return Finding{
         finding::CannotAttach, W.In->place(*W.Call),
         fmt::format(

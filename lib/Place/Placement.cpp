@@ -16,12 +16,8 @@ constexpr FindingKind MacroBody{
     "turn the macro into a function, or wrap q, k and v by hand"};
 constexpr FindingKind NoOwner{
     "no-owner", Severity::Warning,
-    "call it from a method of a module in this run, or pass it three "
-    "TensorQuantizers and wrap q, k and v by hand"};
-constexpr FindingKind HelperChangesOperand{
-    "helper-changes-operand", Severity::Warning,
-    "give the module its TensorQuantizer members, pass them to the helper, and "
-    "wrap the operands of the products by hand"};
+    "let the lambda capture `this`, or pass it three TensorQuantizers and wrap "
+    "q, k and v by hand"};
 } // namespace finding
 
 static llvm::SmallVector<const Frame *> callStack(const Frame *In) {
@@ -120,7 +116,8 @@ std::optional<Finding> Placer::objection(const Stop &S, Role R) const {
 
 std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
   std::vector<unsigned> Brackets;
-  for (; In->Closure; In = In->Maker) {
+  // A static quantizer needs no capture.
+  for (; In->Closure && In->Code->Class; In = In->Maker) {
     if (In->Closure->CapturesThis)
       continue;
     if (In->Escapes || !In->Closure->CaptureEnd)
@@ -133,7 +130,7 @@ std::optional<std::vector<unsigned>> missingCaptures(const Frame *In) {
 static std::optional<Wrap> wrapText(const Frame &In, const Node &Written,
                                     const Guard *When) {
   std::optional<std::vector<unsigned>> Captures = missingCaptures(&In);
-  if (!In.Code->Class || !Captures || Written.Bytes.empty() || Written.InMacro)
+  if (!In.Object || !Captures || Written.Bytes.empty() || Written.InMacro)
     return std::nullopt;
   Wrap W{&In, &Written, &Written, Written.Bytes};
   W.When = When;
@@ -217,7 +214,7 @@ Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
                  fmt::format("{} uses the argument for {} in another way too",
                              describe(*S.Argument->In), roleName(R))));
     std::optional<std::vector<unsigned>> Captures = missingCaptures(S.In);
-    if (!Owner || S.In->Object != Owner || !S.In->Code->Class || !Captures ||
+    if (!Owner || S.In->Object != Owner || !Captures ||
         (!Captures->empty() && !MayCapture))
       continue;
     if (std::optional<Finding> Objection = objection(S, R)) {
@@ -234,8 +231,7 @@ Placer::place(const Use &U, Role R, const Value *Owner, bool MayCapture) const {
     return Reason ? *Reason : *C.End;
   return refuse(finding::NoOwner, U.Product->place(),
                 describe(*U.Product->In) +
-                    " is not called by a method, so no object can hold its "
-                    "quantizers");
+                    " cannot reach an object that could hold its quantizers");
 }
 
 /// The objects that could hold the quantizers of the score product and of the

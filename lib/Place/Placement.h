@@ -15,8 +15,9 @@ const Frame *commonFrame(const Flow &Way);
 /// cannot be added to one of them.
 std::optional<std::vector<unsigned>> missingCaptures(const Frame *In);
 
-/// A wrap around an expression in a method or its lambdas. None if the frame
-/// has no members, or the expression is no exact piece of text.
+/// A wrap around an expression in a method, or in the graph's own function, or
+/// in their lambdas. None in another frame, or if the expression is no exact
+/// piece of text.
 std::optional<Wrap> wrapExpression(const Frame &In, const Node &Written,
                                    const Guard *When);
 

@@ -11,13 +11,15 @@ namespace attnquant {
 constexpr llvm::StringLiteral CacheArgument = "attnquant::Placement::kCache";
 constexpr llvm::StringLiteral PackedArgument = "attnquant::Placement::kPacked";
 
-/// `attnquant::Type Name{*this, "Label", Argument};`
+/// `attnquant::Type Name{*this, "Label", Argument};`, or in a function
+/// `ATTNQUANT_STATIC(Type, Name, "Function", Argument);`
 struct Member {
   std::string Name;
   std::string Type = "TensorQuantizer";
   /// Empty for the name itself. A class's wraps with one label share a member.
   std::string Label = {};
   std::string Argument = {};
+  std::string Function = {};
 
   const std::string &label() const { return Label.empty() ? Name : Label; }
 };
@@ -27,6 +29,7 @@ struct Wrap {
   /// The call that the expression is an operand of, or else the expression.
   const Node *Call = nullptr;
   const Node *Written = nullptr;
+  /// Empty for an implied `this`, which the wrap spells out.
   Range Bytes = {};
   Layout Axes = {".td"};
   const Guard *When = nullptr;
@@ -38,6 +41,10 @@ struct Wrap {
   Member Needs = {};
   /// As in ".input"; empty to call the member itself.
   std::string Method = {};
+  /// The quantizer is static, though the function is a method.
+  bool IsStatic = false;
+  /// `*this` follows the expression.
+  bool PassesThis = false;
   /// It wraps what a call returns, so it goes inside a wrap of the same text
   /// as an operand.
   bool IsResult = false;

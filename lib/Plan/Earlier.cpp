@@ -34,6 +34,9 @@ static std::optional<Finding> findSharedName(const Index &All,
     const auto &[C, Found] = *Own;
     for (const auto *List : {&Found.Members, &Found.ByHand})
       for (const DeclaredMember &M : *List) {
+        // It has no scales of its own.
+        if (M.Is.Type == "StockQuantizers")
+          continue;
         Holder Here{C, C->File->place(M.Bytes.Begin), List == &Found.Members};
         auto [At, IsNew] = ByLabel.try_emplace({M.Is.Type, M.Is.Label}, Here);
         // Two that were written by hand may be meant as one.

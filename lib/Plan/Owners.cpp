@@ -17,6 +17,18 @@ static const Scope &classAround(const Scope &S) {
   return *(Outer ? Outer : &S);
 }
 
+/// What holds the quantizer whose marker or type T is.
+static const Scope &holderOf(const Outline &In, const Token &T) {
+  return isStatic(In.File, T) ? In.scopeOf(T) : classAround(In.scopeOf(T));
+}
+
+std::string Owner::name() const {
+  if (!IsFunction || Class->Outer->Kind == Scope::Class)
+    return Class->Path;
+  return (Class->Path.empty() ? "" : Class->Path + "::") +
+         (Class->Qualifier.empty() ? Class->Name : Class->Qualifier);
+}
+
 Owners::Owners(Scopes &Code) : Code(Code) {
   for (const Outline &Each : Code.Outlines)
     addOwners(Each);
@@ -43,7 +55,7 @@ void Owners::addOwners(const Outline &In) {
   for (const Token &T : File.tokens()) {
     std::optional<MarkerComment> Comment = readMarker(File, T);
     if (Comment || isQuantizerType(T))
-      Tokens[&classAround(In.scopeOf(T))].push_back(&T);
+      Tokens[&holderOf(In, T)].push_back(&T);
     KeepsInclude |= Comment && Comment->KeepsInclude;
     if (Comment && !FirstMarker)
       FirstMarker = &T;
@@ -63,7 +75,9 @@ void Owners::addOwners(const Outline &In) {
         File, Own, IsOnlyProvider || (HasOwnLine && WouldHaveProvided));
     if (Added.Markers.empty())
       continue;
-    const Owner &New = All.emplace_back(Owner{Class, &File, std::move(Added)});
+    const Owner &New =
+        All.emplace_back(Owner{Class, &File, std::move(Added),
+                               Class->Outer && isStatic(File, *Own.front())});
     ByClass[Class] = &New;
     for (const DeclaredMember &M : New.Added.Members) {
       AddedNames.insert(M.Is.Name);
@@ -102,7 +116,11 @@ static bool isDeclarator(const SourceFile &File, const Token &Name) {
 
 void Owners::addDeclarations(const Outline &In) {
   for (const Token &T : In.File.tokens())
-    if (isMention(In.File, T) && isDeclarator(In.File, T)) {
+    if (isQuantizerType(T) && isStatic(In.File, T)) {
+      const Token *Name = declaredName(In.File, T);
+      Declarators.insert(Name);
+      Declared[Name->Text].insert({&In.scopeOf(T), nullptr});
+    } else if (isMention(In.File, T) && isDeclarator(In.File, T)) {
       Declarators.insert(&T);
       // A function's name is not part of its body.
       const Scope &Around = In.scopeOf(T);
@@ -176,7 +194,7 @@ Meaning Owners::findAnywhere(const SourceFile &File, const Token &Name,
   Meaning Found;
   for (const auto &[In, Holder] : Holders->second) {
     if (!Code.areTogether(Code.fileOf(*In), File) ||
-        (!Holder && In->Kind == Scope::Block))
+        ((!Holder || Holder->IsFunction) && In->Kind == Scope::Block))
       continue;
     // A global of the user's needs no class around its uses.
     if (IsOwn && !Holder && In->Kind == Scope::Namespace)

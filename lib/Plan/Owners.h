@@ -1,5 +1,5 @@
-// The classes that attnquant has given members, and which of them a name in
-// the code means, from tokens alone.
+// The classes and functions that attnquant has given quantizers, and which of
+// them a name in the code means, from tokens alone.
 
 #ifndef ATTNQUANT_PLAN_OWNERS_H
 #define ATTNQUANT_PLAN_OWNERS_H
@@ -16,6 +16,10 @@ struct Owner {
   const Scope *Class;
   const SourceFile *File;
   Additions Added;
+  bool IsFunction = false;
+
+  /// As --class matches it. A method goes by its class.
+  std::string name() const;
 };
 
 struct Meaning {

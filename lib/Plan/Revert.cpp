@@ -76,9 +76,8 @@ Place placeOf(const Owner &Class) {
 void Reverter::refuse(const Owner &Class, Place Where, const std::string &Why,
                       FindingKind Kind) {
   if (Job &Work = Jobs[&Class]; !Work.Problem)
-    Work.Problem = {
-        Kind, std::move(Where),
-        fmt::format("'{}' is not reverted: {}", Class.Class->Path, Why)};
+    Work.Problem = {Kind, std::move(Where),
+                    fmt::format("'{}' is not reverted: {}", Class.name(), Why)};
 }
 
 std::vector<const Owner *> Reverter::visitMention(const Outline &In,
@@ -164,7 +163,7 @@ void Reverter::checkDefinitions(const Owner &Class) {
 void Reverter::checkFiles(const Owner &Class) {
   Job &Work = Jobs[&Class];
   Work.IsWanted = Chosen.contains(Class.File) &&
-                  Options.IsSelected(Class.Class->Path) &&
+                  Options.IsSelected(Class.name()) &&
                   !Work.Removals.touchesExcluded(Options);
   if (std::optional<std::string> Why = Work.Removals.whyLocked({}, Options))
     refuse(Class, placeOf(Class), *Why, finding::NotEditable);

@@ -35,11 +35,15 @@ static void addWrap(const Index &All, const Class &Owner, const Wrap &W,
   const SourceFile &File = *W.In->Code->File;
   // A template finds the members of a dependent base only through `this`.
   const Class *Here = All.classOf(*W.In->Code);
-  bool NeedsThis = Here && Here != &Owner && Here->IsTemplate;
+  bool NeedsThis = Here && Here != &Owner && Here->IsTemplate && !Owner.Body;
   std::string Layout = W.Axes.argument();
   std::string Open = (NeedsThis ? "this->" : "") + W.Name + W.Method + "(";
   std::string Close = Layout.empty() ? ")" : ", \"" + Layout + "\")";
-  if (W.StatementAt)
+  if (W.PassesThis)
+    Close = ", *this)";
+  if (W.Bytes.empty())
+    Out.surround(File, W.Bytes, /*IsInner=*/false, Open + "*this).", "");
+  else if (W.StatementAt)
     Out.insertItems(
         File, *W.StatementAt,
         Edits::Item{File.indentation(*W.StatementAt).str(),

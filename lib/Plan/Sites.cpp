@@ -12,6 +12,13 @@
 
 namespace attnquant {
 
+namespace finding {
+constexpr FindingKind HelperHoldsQuantizers{
+    HelperChangesOperand.Id, Severity::Remark,
+    "give attnquant::free_quantizers() as the model, and each layer an "
+    "attnquant::Scope; or make the helper a method"};
+} // namespace finding
+
 void FoundSite::skip(Finding Reason) {
   Report.Status = SiteStatus::Skipped;
   Report.Reason = std::move(Reason);
@@ -39,9 +46,12 @@ std::optional<Finding> Exclusions::check(const Class *Owner,
 
 namespace {
 
-/// Tells apart the products of a program, whichever graph they ran in.
-using Spot = std::pair<const SourceFile *, unsigned>;
-Spot spot(const Value &V) { return {V.In->Code->File.get(), V.Syntax->Offset}; }
+constexpr unsigned SinceFreeFunctions = 2;
+
+/// The report names classes alone.
+std::string reportedName(const Class &Owner) {
+  return Owner.Body ? "" : Owner.QualifiedName;
+}
 
 class SiteFinder {
 public:
@@ -50,7 +60,8 @@ public:
         Annotators(chooseAnnotators(Options.Ops)), Outside(All) {}
 
   void searchClass(const Class &C);
-  void searchFunction(const Function &F);
+  /// After all the classes, whose helpers have no sites of their own.
+  void searchFunctions();
   FoundSites finish();
 
 private:
@@ -60,6 +71,8 @@ private:
   void chooseOwners(Wraps &Operands) const;
   void addKernels(const Subject &S);
   void addUnfollowed(const Subject &S);
+  void claimHelpers(const Subject &S, size_t FirstSite);
+  void dropServedByHelpers();
   std::optional<Finding> exclusion(const Class *Owner, const Value &V) const;
 
   const Index &All;
@@ -75,10 +88,14 @@ private:
   /// Owner, score, context, and the wrapped operands or the finding's place.
   std::map<std::tuple<const Class *, Spot, Spot, std::vector<Place>>, size_t>
       Known;
-  std::set<std::pair<Spot, Spot>> Matched;
-  std::set<Spot> Explained, Kernels;
-  /// What a class's call of a helper reaches, but turns off by a constant.
-  std::set<Spot> RuledOut;
+  Claims Claimed;
+  /// The functions that hold the quantizers of a site.
+  Claims Holding;
+  /// By site, its context product. Its arguments cannot be wrapped, but a
+  /// helper may serve instead.
+  std::map<size_t, const Value *> LeftToHelpers;
+  std::set<Spot> Explained, Kernels, Refused;
+
   std::vector<std::pair<Flow, Finding>> NearMisses;
 };
 
@@ -89,8 +106,7 @@ std::optional<Finding> SiteFinder::exclusion(const Class *Owner,
   const Node *At = V.Syntax;
   for (const Frame *In = V.In; In; At = In->Call, In = In->Caller) {
     const SourceFile &File = *In->Code->File;
-    bool IsOwners = !Owner || In->Code->Class;
-    if (IsOwners || All.Code.isSuppressed(File, At->Offset))
+    if (In->Object || All.Code.isSuppressed(File, At->Offset))
       if (std::optional<Finding> Reason =
               Excluded.check(Owner, File, At->Offset))
         return Reason;
@@ -101,7 +117,9 @@ std::optional<Finding> SiteFinder::exclusion(const Class *Owner,
 /// The members go in the class that all of an object's wrapping methods see.
 void SiteFinder::chooseOwners(Wraps &Operands) const {
   for (Wrap &W : Operands) {
-    W.Owner = All.classOf(*W.In->Code);
+    W.Owner = W.IsStatic     ? All.bodyOf(*W.In->Code)
+              : W.In->Object ? All.ownerOf(*W.In->Code)
+                             : nullptr;
     for (const Wrap &Other : Operands)
       if (const Class *C = All.classOf(*Other.In->Code);
           W.Owner && Other.In->Object == W.In->Object &&
@@ -120,13 +138,15 @@ void SiteFinder::addRetired(Wraps Operands) {
 
 void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
   const Value &First = *P.Steps.front(), &Last = *P.Steps.back();
-  // A helper has no site of its own once a class has used it.
-  if (!Matched.emplace(spot(First), spot(Last)).second && !Root &&
-      First.In->Code == Last.In->Code)
-    return;
-  if (!Root && llvm::any_of(P.Steps, [&](const Value *Step) {
-        return RuledOut.contains(spot(*Step));
-      }))
+  if (Root->Body) {
+    if (P.Attention && Claimed.contains(*Root->Body, Last))
+      return;
+    // It may give members to a class that makes its scores.
+    P.Since += SinceFreeFunctions;
+  }
+  // What is not quantized in a helper is said once.
+  if (!P.Attention && P.Operands.empty() &&
+      !Refused.insert(spot(First)).second && Root->Body)
     return;
   if (P.Attention) {
     Explained.insert({spot(First), spot(Last)});
@@ -137,8 +157,9 @@ void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
 
   chooseOwners(P.Operands);
   const Class *Owner = P.Operands.empty() ? nullptr : P.Operands.front().Owner;
-  FoundSite New{std::move(P.Report), Owner ? Owner : Root, {}, P.Since};
-  New.Report.Owner = New.Owner ? New.Owner->QualifiedName : "";
+  FoundSite New{
+      std::move(P.Report), Owner && !Owner->Body ? Owner : Root, {}, P.Since};
+  New.Report.Owner = reportedName(*New.Owner);
   if (!P.Operands.empty())
     describeOperands(P.Operands, New.Report);
   if (!P.Packed.empty())
@@ -150,7 +171,7 @@ void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
       New.Report.Reason = Unsafe.check(W);
   if (P.Attention && !P.Operands.empty() && New.Report.Reason) {
     P.Findings.clear();
-    if (New.Report.Reason->Kind == finding::CannotWrap)
+    if (New.Report.Reason->Kind == finding::CannotWrap && !Root->Body)
       addRetired(P.Operands);
   }
 
@@ -172,6 +193,14 @@ void SiteFinder::addSite(Proposal P, const Class *Root, const Hazards &Unsafe) {
       {New.Owner, spot(First), spot(Last), Where}, Result.Sites.size());
   if (IsNew)
     Result.Sites.push_back(std::move(New));
+  // A module that makes q, k and v is a layer. Static quantizers would serve
+  // all such layers, and be out of the model's reach.
+  if (P.Attention && Reason && Reason->Kind == finding::HelperChangesOperand &&
+      (!Root->mayBeModule() ||
+       isProjectedByHelper(P.Attention->Operands[Val].value())))
+    LeftToHelpers.emplace(At->second, &Last);
+  else if (P.Attention && Root->Body && !Reason)
+    Holding.add(*Root->Body, Last);
   FoundSite &Kept = Result.Sites[At->second];
   if (Reason)
     Kept.skip(*Reason);
@@ -200,14 +229,14 @@ void SiteFinder::addKernels(const Subject &S) {
       return findQuantizer(*V) != nullptr;
     };
     if (llvm::count_if(Call.Inputs, IsQuantized) >= 3 ||
-        (Bypassed != Found.end() && Root && !Call.In->Code->Class &&
-         !commonFrame(Bypassed->Way)->Code->Class))
+        (Bypassed != Found.end() && !Call.In->Object &&
+         !commonFrame(Bypassed->Way)->Object))
       continue;
     FoundSite Kernel{
         describeKernel(Call, Bypassed == Found.end() ? nullptr : &*Bypassed),
         Root,
         {}};
-    Kernel.Report.Owner = Root ? Root->QualifiedName : "";
+    Kernel.Report.Owner = reportedName(*Root);
     if (std::optional<Finding> Reason = exclusion(Root, Call))
       Kernel.skip(*Reason);
     Result.Sites.push_back(std::move(Kernel));
@@ -232,6 +261,21 @@ void SiteFinder::addUnfollowed(const Subject &S) {
   }
 }
 
+/// A class knows more than its helpers do, also where it finds no attention.
+void SiteFinder::claimHelpers(const Subject &S, size_t FirstSite) {
+  std::set<Spot> Left;
+  for (const auto &[Index, Context] : llvm::make_range(
+           LeftToHelpers.lower_bound(FirstSite), LeftToHelpers.end()))
+    Left.insert(spot(*Context));
+  for (const Match &M : S.Attention.Found)
+    if (isHeldByHelper(M))
+      Left.insert(spot(*M.Way.Context));
+  for (const Value &V : S.G.Values)
+    if (contains(AttentionOps, V.Kind) && S.owns(V.In) &&
+        !Left.contains(spot(V)))
+      Claimed.add(V);
+}
+
 void SiteFinder::search(Graph &G, const Class *Root) {
   auto AddedMember = [&](const Class &Here,
                          llvm::StringRef Name) -> std::optional<Member> {
@@ -245,18 +289,18 @@ void SiteFinder::search(Graph &G, const Class *Root) {
     }
     return std::nullopt;
   };
-  Subject S{All, Options, G, Root, AddedMember, Outside, G.Guards};
+  Subject S{All, Options, G, Root, Claimed, AddedMember, Outside, G.Guards};
   for (const Annotator *Chosen : Annotators)
     Chosen->Annotate(S);
-  for (const Value &V : G.Values)
-    if (Root && isDead(V.When) && contains(AttentionOps, V.Kind))
-      RuledOut.insert(spot(V));
   Hazards Unsafe(All, G);
+  size_t FirstSite = Result.Sites.size();
   for (Proposal &P : S.Sites)
     addSite(std::move(P), Root, Unsafe);
+  if (!Root->Body)
+    claimHelpers(S, FirstSite);
   for (Wraps &Operands : S.Retired)
     addRetired(std::move(Operands));
-  if (Root && !Excluded.check(Root, *Root->File, Root->Bytes.Begin))
+  if (!Excluded.check(Root, *Root->File, Root->Bytes.Begin))
     llvm::append_range(Result.Findings, S.Findings);
   for (auto &Miss : S.Attention.NearMisses)
     if (S.owns(Miss.first) && !exclusion(Root, *Miss.first.Context))
@@ -277,16 +321,44 @@ void SiteFinder::searchClass(const Class &C) {
   search(Result.Graphs.emplace_back(buildClassGraph(All, C)), &C);
 }
 
-void SiteFinder::searchFunction(const Function &F) {
-  if (F.Class || !All.isWorthRunning(F))
-    return;
-  if (F.IsShared && All.holdsWanted(F))
-    Wanted.addCallers(F.Decl);
-  search(Result.Graphs.emplace_back(buildFunctionGraph(All.Code, F)), nullptr);
+void SiteFinder::searchFunctions() {
+  std::vector<std::pair<Graph *, const Class *>> Roots;
+  for (const Function *F : All.functions()) {
+    const Class *Body = F->Class ? nullptr : All.bodyOf(*F);
+    if (Body && All.holdsWanted(*F))
+      Wanted.addCallers(F->Decl);
+    if (!Body || Body->Body != F)
+      continue;
+    Graph &G = Result.Graphs.emplace_back(
+        buildFunctionGraph(All.Code, All.methods(*Body)));
+    Claimed.addFromFunction(G, Options.KvAtCache);
+    Roots.emplace_back(&G, Body);
+  }
+  for (auto [G, Root] : Roots)
+    search(*G, Root);
+}
+
+void SiteFinder::dropServedByHelpers() {
+  for (const auto &[Index, Context] : llvm::reverse(LeftToHelpers)) {
+    const Frame *In = Context->In;
+    while (!In->Object && !Holding.contains(*In->Code, *Context))
+      In = In->Caller;
+    if (In->Object)
+      continue;
+    Finding Remark = known(Result.Sites[Index].Report.Reason);
+    Remark.Kind = finding::HelperHoldsQuantizers;
+    Remark.Message = fmt::format(
+        "the quantizers are those of '{}', and not its caller's: {}",
+        In->Code->Decl.Name,
+        llvm::StringRef(Remark.Message).split(": ").second.str());
+    Result.Findings.push_back(std::move(Remark));
+    Result.Sites.erase(Result.Sites.begin() + static_cast<ptrdiff_t>(Index));
+  }
 }
 
 FoundSites SiteFinder::finish() {
   Wanted.add(Outside.Wanted);
+  dropServedByHelpers();
   // One unit may show what a template's call runs where another does not.
   std::set<std::pair<Place, Place>> Understood;
   for (const FoundSite &S : Result.Sites)
@@ -312,8 +384,7 @@ FoundSites findSites(const Index &All, const PlanOptions &Options,
   SiteFinder Finder(All, Options, Wanted);
   for (const Class &C : llvm::make_second_range(All.Code.Classes))
     Finder.searchClass(C);
-  for (const Function *F : All.functions())
-    Finder.searchFunction(*F);
+  Finder.searchFunctions();
   return Finder.finish();
 }
 

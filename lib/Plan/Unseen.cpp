@@ -1,5 +1,7 @@
 #include "Plan/Unseen.h"
 
+#include "Annotate/Stock.h"
+
 #include <fmt/format.h>
 
 using llvm::ArrayRef;
@@ -7,51 +9,22 @@ using llvm::ArrayRef;
 namespace attnquant {
 
 namespace finding {
-constexpr FindingKind StockModule{
-    "stock-module", Severity::Warning,
-    "write the layer's attention with scaled_dot_product_attention in a module "
-    "of your own"};
 constexpr FindingKind InactiveCode{
     "inactive-code", Severity::Warning,
     "run attnquant again with the flags that select this code"};
 } // namespace finding
 
-static bool isStock(const Node &N) {
-  return (N.Kind == Node::Library || N.Kind == Node::Unknown) &&
-         lookupOp(N.Name).Kind == Op::StockAttention;
-}
-
-static void addStockLayers(const Index &All, const Exclusions &Excluded,
-                           FoundSites &Found) {
-  std::vector<std::pair<const Function *, const Node *>> Uses;
-  std::set<const Class *> Callers;
-  for (const Function *F : All.functions())
-    F->forEachNode([&](const Node &N) {
-      if (isStock(N))
-        Uses.emplace_back(F, &N);
-      if (isStock(N) && N.Kind == Node::Library)
-        Callers.insert(All.classOf(*F));
-    });
-
-  std::set<std::pair<std::string, unsigned>> Lines;
-  for (auto [F, N] : Uses) {
+static void addUncalledStock(const Index &All, const Exclusions &Excluded,
+                             FoundSites &Found) {
+  for (auto [F, Made] : All.Stock.Uncalled) {
     const Class *Owner = All.classOf(*F);
-    Place Where = F->File->place(N->Offset);
-    // A layer that only an nn::Sequential calls is reported where it is made.
-    if ((N->Kind != Node::Library && Callers.contains(Owner)) ||
-        !Lines.emplace(Where.File, Where.Line).second)
-      continue;
-    FoundSite &New = Found.Sites.emplace_back();
+    FoundSite &New = Found.Sites.emplace_back(
+        FoundSite{describeStock(*F, *Made), Owner, {}});
     New.Report.Owner = Owner ? Owner->QualifiedName : "";
-    New.Report.Function = F->Decl.Name;
-    New.Report.Form = "stock";
-    New.Report.Score = New.Report.Context = Where;
-    New.skip(Excluded.check(Owner, *F->File, N->Offset)
-                 .value_or(Finding{finding::StockModule, Where,
-                                   fmt::format("the attention of {} is not "
-                                               "quantized: its products are "
-                                               "inside LibTorch's binary",
-                                               N->Name)}));
+    New.skip(Excluded.check(Owner, *F->File, Made->Offset)
+                 .value_or(refuseStock(
+                     New.Report.Score,
+                     "this module could not be followed to a call")));
   }
 }
 
@@ -233,7 +206,7 @@ static void addTruncated(const Index &All, const Exclusions &Excluded,
 void addUnseen(const Index &All, const Exclusions &Excluded,
                FoundSites &Found) {
   addInactive(All, Excluded, Found);
-  addStockLayers(All, Excluded, Found);
+  addUncalledStock(All, Excluded, Found);
   addTruncated(All, Excluded, Found);
 }
 

@@ -23,11 +23,14 @@ public:
   void addInactive(SourceRange Skipped);
 
 private:
-  void addFunction(const FunctionDecl &D, SourceLocation Begin);
+  /// Named is the variable that holds a lambda, or else the function.
+  void addFunction(const FunctionDecl &D, const NamedDecl &Named,
+                   SourceLocation Begin);
   void addClass(const CXXRecordDecl &D, SourceLocation Begin);
   void addMembers(const CXXRecordDecl &D, Class &C);
   void addMemberDefaults(const CXXRecordDecl &D, const ClassId &Id);
-  bool isAtFileScope(const CXXRecordDecl &D, const FileRef &File);
+  bool isAtFileScope(const DeclContext &D, const FileRef &File);
+  std::string qualifiedName(const NamedDecl &D) const;
   void addOverridden(const CXXMethodDecl &D, const FunctionId &Override);
   void finish(Function F);
 
@@ -49,7 +52,7 @@ void Extractor::visit(const Decl &D) {
   if (const auto *F = dyn_cast<FunctionDecl>(Written)) {
     if (!F->doesThisDeclarationHaveABody() || F->isTemplateInstantiation())
       return;
-    addFunction(*F, D.getBeginLoc());
+    addFunction(*F, *F, D.getBeginLoc());
   } else if (const auto *Record = dyn_cast<CXXRecordDecl>(Written)) {
     if (writtenDefinition(Record) != Record || Record->isLambda())
       return;
@@ -58,7 +61,8 @@ void Extractor::visit(const Decl &D) {
     // A lambda outside any function is a free function by another spelling.
     const CXXRecordDecl *Closure = recordOf(Variable->getType());
     if (Closure && Closure->isLambda() && !Closure->isLocalClass())
-      addFunction(*Closure->getLambdaCallOperator(), D.getBeginLoc());
+      addFunction(*Closure->getLambdaCallOperator(), *Variable,
+                  D.getBeginLoc());
   }
   if (const auto *Scope = dyn_cast<DeclContext>(Written))
     for (const Decl *Inner : Scope->noload_decls())
@@ -81,7 +85,17 @@ void Extractor::addOverridden(const CXXMethodDecl &D,
   }
 }
 
-void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
+std::string Extractor::qualifiedName(const NamedDecl &D) const {
+  PrintingPolicy Policy = Where.context().getPrintingPolicy();
+  Policy.SuppressUnwrittenScope = true;
+  std::string Name;
+  llvm::raw_string_ostream Stream(Name);
+  D.printQualifiedName(Stream, Policy);
+  return Name;
+}
+
+void Extractor::addFunction(const FunctionDecl &D, const NamedDecl &Named,
+                            SourceLocation Begin) {
   std::shared_ptr<const Declaration> Decl = Where.declaration(D);
   const Stmt *Body = D.getBody();
   if (!Decl || !Body || D.isDefaulted() || !Where.file(Body->getBeginLoc()))
@@ -92,6 +106,9 @@ void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
   F.Bytes = Where.extent({Begin, Body->getEndLoc()});
   F.IsConstructor = isa<CXXConstructorDecl>(D);
   F.IsShared = D.isExternallyVisible();
+  F.QualifiedName = qualifiedName(Named);
+  F.CanHoldStatics =
+      !(D.isConstexpr() && &Named == &D) && isAtFileScope(D, F.File);
   if (const auto *Method = dyn_cast<CXXMethodDecl>(&D);
       Method && Method->isInstance() && !Method->getParent()->isLambda())
     F.Class = Where.classId(*Method->getParent());
@@ -114,8 +131,8 @@ void Extractor::addFunction(const FunctionDecl &D, SourceLocation Begin) {
   finish(std::move(F));
 }
 
-/// Whether an include in the class's file would land outside every scope.
-bool Extractor::isAtFileScope(const CXXRecordDecl &D, const FileRef &File) {
+/// Whether an include in its file would land outside every scope.
+bool Extractor::isAtFileScope(const DeclContext &D, const FileRef &File) {
   for (const DeclContext *Scope = D.getLexicalParent();
        !Scope->isTranslationUnit(); Scope = Scope->getLexicalParent())
     if (Where.file(cast<Decl>(Scope)->getLocation()) != File)
@@ -176,14 +193,11 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
   Class &C = Result.Classes[*Id] = {};
   C.Id = *Id;
   C.Name = D.getNameAsString();
-  PrintingPolicy Policy = Where.context().getPrintingPolicy();
-  Policy.SuppressUnwrittenScope = true;
-  llvm::raw_string_ostream Name(C.QualifiedName);
-  D.printQualifiedName(Name, Policy);
+  C.QualifiedName = qualifiedName(D);
   C.File = Where.file(D.getLocation());
   C.Bytes = Where.extent({Begin, D.getEndLoc()});
   if (isAtFileScope(D, C.File))
-    C.ClosingBrace = Where.exactOffset(D.getBraceRange().getEnd(), *C.File);
+    C.MembersAt = Where.exactOffset(D.getBraceRange().getEnd(), *C.File);
   C.IsModule = derivesFrom(D, "torch::nn::Module");
   C.IsCloneable = derivesFrom(D, "torch::nn::Cloneable");
   C.IsTemplate = D.isDependentContext();
@@ -196,6 +210,9 @@ void Extractor::addClass(const CXXRecordDecl &D, SourceLocation Begin) {
       C.HasUnknownBase = true;
     else if (std::optional<ClassId> BaseId = Where.classId(*Base))
       C.Bases.push_back(*BaseId);
+    else
+      C.ExtendsLayer |=
+          !llvm::is_contained({"", "nn::Cloneable"}, layerName(Base));
   Where.noteSuppression({Begin, D.getBraceRange().getBegin()},
                         {Begin, D.getEndLoc()});
   addMembers(D, C);

@@ -1,11 +1,14 @@
 #include "Syntax/Index.h"
 
-#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringMap.h"
 
 namespace attnquant {
 
-Index::Index(const Program &Code, OpSet Wanted) : Code(Code) {
+Index::Index(const Program &Code, OpSet Wanted)
+    : Code(Code),
+      Stock(contains(Wanted, Op::StockAttention) ? findStockUses(Code)
+                                                 : StockUses()) {
   for (const auto &Entry : Code.Functions)
     Functions.push_back(&Entry.second);
   llvm::stable_sort(Functions, [](const Function *A, const Function *B) {
@@ -16,6 +19,62 @@ Index::Index(const Program &Code, OpSet Wanted) : Code(Code) {
     Methods[classOf(*F)].push_back(F);
   findFamilies();
   findHolders(Wanted);
+  findBodies();
+}
+
+/// The end of the #if whose arm ends at Offset; Offset if no arm does.
+static unsigned pastOtherHeads(const SourceFile &File, unsigned Offset) {
+  int Depth = 0;
+  for (const Token &T : File.tokens({Offset, unsigned(File.text().size())})) {
+    llvm::StringRef Directive =
+        T.StartsLine && T.Text == "#" ? File.after(T).Text : "";
+    if (Depth == 0 && T.Kind != Token::Comment) {
+      if (!Directive.starts_with("el") && Directive != "endif")
+        break;
+      Depth = 1;
+    }
+    Depth += Directive.starts_with("if") - (Directive == "endif");
+    if (Depth == 0 && Directive == "endif")
+      return pastOtherHeads(File, File.after(T).Bytes.End);
+  }
+  return Offset;
+}
+
+void Index::findBodies() {
+  llvm::StringMap<std::vector<const Class *>> ByName;
+  for (const Function *F : Functions) {
+    if (!isWorthRunning(*F))
+      continue;
+    // The arms of an #if may give one body several heads.
+    ClassId Id{F->File->path(), F->Bytes.End};
+    auto [At, IsNew] = Bodies.try_emplace(Id);
+    Class &C = At->second;
+    BodyOf[F] = &C;
+    Methods[&C].push_back(F);
+    C.Quantizers.insert(F->Quantizers.begin(), F->Quantizers.end());
+    if (!IsNew)
+      continue;
+    C.Id = Id;
+    C.QualifiedName = F->QualifiedName;
+    C.File = F->File;
+    C.Bytes = F->Bytes;
+    C.Body = F;
+    if (F->OpeningBrace && F->CanHoldStatics)
+      C.MembersAt =
+          F->nextStatement(pastOtherHeads(*F->File, *F->OpeningBrace + 1));
+
+    Family &Own = Families[&C];
+    Own.WithBases = Own.WithDescendants = {&C};
+    Own.Whole.insert(&C);
+    std::vector<const Class *> &Namesakes = ByName[F->ownerName()];
+    // Two definitions of one shared function are in different programs.
+    for (const Class *Other : Namesakes)
+      if (!F->IsShared || Other->Body->Decl.Id.Usr != F->Decl.Id.Usr) {
+        Own.Whole.insert(Other);
+        Families[Other].Whole.insert(&C);
+      }
+    Namesakes.push_back(&C);
+  }
 }
 
 void Index::findFamilies() {
@@ -55,8 +114,9 @@ void Index::findHolders(OpSet Wanted) {
       for (const Function *Callee : Callees)
         Callers[Callee].push_back({F, Callee->Decl.IsModuleMethod &&
                                           N.Children[0].Kind != Node::This});
-      bool IsWanted = (N.Kind == Node::Library || N.Kind == Node::Unknown) &&
-                      lookupOp(N.Name).mayBe(Wanted);
+      bool IsWanted = ((N.Kind == Node::Library || N.Kind == Node::Unknown) &&
+                       lookupOp(N.Name).mayBe(Wanted)) ||
+                      Stock.Calls.contains(&N);
       bool IsUnseen = N.Kind == Node::External || (N.Callee && Callees.empty());
       if ((IsWanted || (IsUnseen && isNamedLikeAttention(N.Name))) &&
           Holders.insert(F).second)

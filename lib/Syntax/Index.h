@@ -4,9 +4,9 @@
 #define ATTNQUANT_SYNTAX_INDEX_H
 
 #include "Ops/TorchOps.h"
-#include "Syntax/Program.h"
+#include "Syntax/StockUses.h"
 
-#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace attnquant {
@@ -17,11 +17,21 @@ public:
   Index(const Program &Code, OpSet Wanted);
 
   const Program &Code;
+  /// Empty unless stock attention is wanted.
+  const StockUses Stock;
 
   /// In the order of the source.
   llvm::ArrayRef<const Function *> functions() const { return Functions; }
   llvm::ArrayRef<const Function *> methods(const Class &C) const;
   const Class *classOf(const Function &F) const;
+  /// A function that is worth running can hold static quantizers. It then
+  /// counts as a class with one method, whose family is its overloads. Else
+  /// null.
+  const Class *bodyOf(const Function &F) const { return BodyOf.lookup(&F); }
+  /// Its class, or else its body.
+  const Class *ownerOf(const Function &F) const {
+    return F.Class ? classOf(F) : bodyOf(F);
+  }
   /// Null if no unit defines it.
   const Class *find(const ClassId &Id) const;
   llvm::ArrayRef<const Class *> bases(const Class &C) const {
@@ -58,11 +68,14 @@ private:
 
   void findFamilies();
   void findHolders(OpSet Wanted);
+  void findBodies();
 
   std::map<const Class *, Family> Families;
   std::vector<const Function *> Functions;
   std::map<const Class *, std::vector<const Function *>> Methods;
   llvm::DenseSet<const Function *> Holders, HolderCallers;
+  std::map<ClassId, Class> Bodies;
+  llvm::DenseMap<const Function *, const Class *> BodyOf;
 };
 
 } // namespace attnquant

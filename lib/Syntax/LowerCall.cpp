@@ -209,17 +209,19 @@ std::optional<Node> Lowering::lowerStandardCall(const CallExpr &E,
   return std::nullopt;
 }
 
-Node Lowering::lowerLayerCall(std::string Layer, const CallShape &Shape) {
-  Node Call = named(make(Node::Library), std::move(Layer));
-  Node Receiver = make(Node::This);
-  if (Shape.Receiver) {
-    const Expr &Written = withoutArrow(*Shape.Receiver);
-    Receiver = lower(&Written);
-    Receiver.Bytes = Where.exactRange(Written.getSourceRange(), *Result.File);
+/// With its text. An implied `this` has none, and the offset of the call.
+Node Lowering::lowerLayer(const CallExpr &E, const CallShape &Shape) {
+  const Expr *Written =
+      Shape.Receiver ? &withoutArrow(*Shape.Receiver) : nullptr;
+  if (!Written || Written->isImplicitCXXThis()) {
+    Node This = make(Node::This);
+    This.Offset = Where.exactOffset(E.getBeginLoc(), *Result.File).value_or(0);
+    This.InMacro = This.Offset == 0;
+    return This;
   }
-  Call.Layer = std::make_shared<Node>(std::move(Receiver));
-  Call.Holder = lower(Shape.Quantizers).Name;
-  return withArguments(std::move(Call), Shape);
+  Node Layer = lower(Written);
+  Layer.Bytes = Where.exactRange(Written->getSourceRange(), *Result.File);
+  return Layer;
 }
 
 Node Lowering::lowerCall(const CallExpr &E) {
@@ -324,14 +326,29 @@ Node Lowering::lowerResolvedCall(const CallExpr &E, CallShape Shape) {
     if (Layer.empty() && Method)
       Layer = layerName(Method->getParent());
     // What these two do depends on the layers that they were given.
-    if (Layer == "nn::Sequential" ||
-        (Method && Method->getParent()->getName() == "AnyModule"))
-      return OnReceiver(Node::Invoke, Layer.empty() ? "nn::AnyModule" : Layer);
-    if (!Layer.empty())
-      return lowerLayerCall(Layer, Shape);
+    bool IsAny = isNamed(Shape.ReceiverClass, "torch", "AnyModule");
+    if (IsAny || !Layer.empty()) {
+      Node Call = named(make(Node::Library), IsAny ? "nn::AnyModule" : Layer);
+      if (IsAny || Layer == "nn::Sequential") {
+        Call.Kind = Node::Invoke;
+        Call.Children.push_back(lowerLayer(E, Shape));
+      } else {
+        Call.Layer = std::make_shared<Node>(lowerLayer(E, Shape));
+      }
+      Call.Holder = lower(Shape.Quantizers).Name;
+      return withArguments(std::move(Call), Shape);
+    }
   }
   if (IsCallOperator)
     return OnReceiver(Node::Invoke, "");
+  // Its options are what gets wrapped.
+  if (Shape.Name == "multi_head_attention_forward" &&
+      Shape.Arguments.size() == 4) {
+    Node N = OnReceiver(Node::Library, Shape.Name);
+    N.Children.back().Bytes = Where.exactRange(
+        Shape.Arguments.back()->getSourceRange(), *Result.File);
+    return N;
+  }
 
   // A method that a template leaves open is taken for a tensor's, unless it is
   // unknown and takes a tensor, as a policy's would.

@@ -3,6 +3,7 @@
 #include "clang/AST/ASTContext.h"
 #include "clang/AST/IgnoreExpr.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/DJB.h"
 
 using namespace clang;
 
@@ -49,6 +50,12 @@ Node Lowering::expression(const Expr &E) {
   if (!IsTested &&
       (N.Type == Node::Other || classify(Written.getType()) != Node::Dependent))
     N.Type = classify(Written.getType());
+  if (N.Type == Node::Other && N.Module == Node::NoLayer)
+    N.Module = classifyModule(Written.getType());
+  if (const CXXRecordDecl *Class =
+          N.Type == Node::Other ? objectClass(Written.getType()) : nullptr;
+      Class && derivesFrom(*Class, "torch::nn::SequentialImpl"))
+    N.WrapperClass = llvm::djbHash(Class->getName());
   // Of the nodes that stand for this text, the innermost has the best place.
   if (N.Offset == 0) {
     SourceLocation Loc = Written.getExprLoc();
@@ -77,8 +84,22 @@ Node Lowering::expression(const Expr &E) {
   return N;
 }
 
+/// A static variable that starts without tensors may keep a function's cache.
+static bool isEmptyStatic(const VarDecl &D) {
+  const auto *Made = dyn_cast_or_null<CXXConstructExpr>(
+      D.getInit() ? D.getInit()->IgnoreImplicit() : nullptr);
+  return D.isStaticLocal() && !D.getType().isConstQualified() && Made &&
+         llvm::all_of(Made->arguments(), [](const Expr *Argument) {
+           return Argument->isDefaultArgument() ||
+                  Argument->getType()->isIntegerType();
+         });
+}
+
 Node Lowering::lowerName(const ValueDecl &D) {
   const auto *Variable = dyn_cast<VarDecl>(&D);
+  if (Variable && isEmptyStatic(*Variable) && !Result.Class)
+    return named(make(Node::Global),
+                 Result.QualifiedName + "::" + D.getNameAsString());
   if (isa<BindingDecl>(D) || (Variable && Variable->isLocalVarDeclOrParm()) ||
       Variables.contains(&D))
     return named(numbered(make(Node::Variable), variable(D)),

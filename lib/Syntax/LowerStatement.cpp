@@ -104,6 +104,14 @@ Node Lowering::lowerVariable(const VarDecl &D) {
                                                        D.isStaticLocal() ||
                                                        D.isConstexpr());
   bool IsAlias = D.getType()->isReferenceType();
+  // What ATTNQUANT_STATIC expands to matters only for the name that it gives.
+  if (IsAlias && D.isStaticLocal() && D.getBeginLoc().isMacroID() &&
+      isQuantizer(objectClass(D.getType()))) {
+    Result.Quantizers.insert(D.getNameAsString());
+    Node Label = named(make(Node::String), D.getNameAsString());
+    return numbered(make(Node::Declare, make(Node::Unknown, std::move(Label))),
+                    variable(D));
+  }
   Node Declared =
       numbered(make(IsAlias ? Node::Alias : Node::Declare, lower(D.getInit())),
                variable(D));

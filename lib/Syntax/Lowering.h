@@ -65,7 +65,7 @@ private:
                      std::shared_ptr<const Declaration> Callee);
   std::optional<Node> lowerRuntimeCall(const CallShape &Shape);
   Node lowerMove(const clang::Expr &Moved);
-  Node lowerLayerCall(std::string Layer, const CallShape &Shape);
+  Node lowerLayer(const clang::CallExpr &E, const CallShape &Shape);
   Node lowerOperator(llvm::StringRef Spelling,
                      llvm::ArrayRef<const clang::Expr *> Operands);
   Node lowerConstruction(const clang::CXXConstructExpr &E);

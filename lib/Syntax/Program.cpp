@@ -1,6 +1,8 @@
 #include "Syntax/Program.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 
 namespace attnquant {
 
@@ -14,6 +16,26 @@ void Function::forEachNode(llvm::function_ref<void(const Node &)> Visit) const {
   walk(Body, Visit);
   for (const Lambda &L : Lambdas)
     walk(L.Body, Visit);
+}
+
+std::string Function::ownerName() const {
+  std::string Name = QualifiedName;
+  if (!IsShared)
+    Name = llvm::sys::path::stem(File->path()).str() + "." + Name;
+  // It goes into a string literal, and into recipes' wildcards.
+  for (char &C : Name)
+    if (!llvm::isAlnum(C) && !llvm::StringRef(".:-").contains(C))
+      C = '_';
+  return Name;
+}
+
+unsigned Function::nextStatement(unsigned Offset) const {
+  return File->tokens({Offset, Bytes.End})
+      .drop_while([](const Token &T) {
+        return T.Kind == Token::Comment && !T.StartsLine;
+      })
+      .front()
+      .Bytes.Begin;
 }
 
 void Program::add(Function F) {

@@ -88,8 +88,15 @@ struct Node {
     Dependent
   };
 
+  /// A Wrapper is an nn::Sequential or an AnyModule, which hides what it calls.
+  enum Layers : uint8_t { NoLayer, Stock, Wrapper };
+
   Kinds Kind = None;
   Types Type = Other;
+  /// What kind of module it is or points to.
+  Layers Module = NoLayer;
+  /// For a user's class that derives from a wrapper, the hash of its name.
+  uint32_t WrapperClass = 0;
   /// Spelled in a macro's definition, not in the function.
   bool InMacro = false;
   /// A Call of a virtual method, not qualified by a class.
@@ -117,7 +124,7 @@ struct Node {
   int64_t Number = 0;
   std::string Name = {};
   /// For a Field, the qualified class that declares it, if that is known. For a
-  /// call of a layer, the LayerQuantizers that it already goes through.
+  /// call of a layer, the quantizers that it already goes through.
   std::string Holder = {};
   std::shared_ptr<const Declaration> Callee = {};
   std::vector<Node> Children = {};
@@ -152,6 +159,7 @@ struct Exit {
 
 struct Function : Routine {
   Declaration Decl;
+  std::string QualifiedName;
   FileRef File;
   Range Bytes;
   /// Absent for free functions and static methods.
@@ -163,6 +171,10 @@ struct Function : Routine {
   bool IsTruncated = false;
   /// Absent inside a macro.
   std::optional<unsigned> OpeningBrace;
+  /// It is not constexpr, and its file is not included inside a scope.
+  bool CanHoldStatics = false;
+  /// The quantizers that it declares with ATTNQUANT_STATIC.
+  std::set<std::string> Quantizers;
   /// Empty unless it is an assignment operator.
   std::vector<Exit> Exits;
   /// Variables are numbered through the function and its lambdas.
@@ -171,20 +183,31 @@ struct Function : Routine {
   size_t Fingerprint = 0;
 
   void forEachNode(llvm::function_ref<void(const Node &)> Visit) const;
+  /// What the names of its static quantizers start with. Other files may have a
+  /// namesake of one that is not shared, so there it starts with the file's.
+  std::string ownerName() const;
+  /// The first token from this offset on, past any comment that ends a line.
+  unsigned nextStatement(unsigned Offset) const;
 };
 
+/// Or the body of a function, as the holder of static quantizers: see Index.
 struct Class {
   ClassId Id;
   std::string Name;
   std::string QualifiedName;
   FileRef File;
   Range Bytes;
+  /// Null for a class.
+  const Function *Body = nullptr;
+  /// Where new quantizers go: the closing brace, or a body's first statement.
   /// Absent inside a macro, or in a file that is included inside a scope.
-  std::optional<unsigned> ClosingBrace;
+  std::optional<unsigned> MembersAt;
   std::optional<unsigned> LastMember;
   bool EndsPublic = true;
   bool IsModule = false;
   bool IsCloneable = false;
+  /// One of LibTorch's layers is a base, whose clone() knows no more children.
+  bool ExtendsLayer = false;
   /// A template parameter is a base, so it may be Cloneable.
   bool HasUnknownBase = false;
   bool HasVirtualBase = false;
@@ -193,7 +216,7 @@ struct Class {
   bool IsPlain = false;
   /// The users' classes among its direct and indirect bases.
   std::vector<ClassId> Bases;
-  /// Members of type TensorQuantizer or LayerQuantizers.
+  /// The members that are quantizers.
   std::set<std::string> Quantizers;
   /// Methods that need a definition.
   std::vector<Declaration> Methods;

@@ -1,5 +1,7 @@
 #include "Syntax/Resolve.h"
 
+#include "Ops/TorchOps.h"
+
 #include "clang/AST/ASTContext.h"
 #include "clang/AST/DeclTemplate.h"
 #include "clang/Sema/HeuristicResolver.h"
@@ -25,8 +27,7 @@ bool isNamed(const CXXRecordDecl *D, StringRef Root, StringRef Name) {
 }
 
 bool isQuantizer(const CXXRecordDecl *D) {
-  return isNamed(D, "attnquant", "TensorQuantizer") ||
-         isNamed(D, "attnquant", "LayerQuantizers");
+  return D && isQuantizerType(D->getName()) && rootNamespace(*D) == "attnquant";
 }
 
 bool isPointerLike(const CXXRecordDecl *D) {
@@ -154,6 +155,27 @@ static const FunctionDecl *findMethod(const CXXRecordDecl &Class,
   return nullptr;
 }
 
+Node::Layers classifyModule(QualType Type) {
+  const CXXRecordDecl *Class = objectClass(Type);
+  if (isNamed(Class, "torch", "AnyModule"))
+    return Node::Wrapper;
+  if (!Class || !Class->hasDefinition() || !Class->isPolymorphic())
+    return Node::NoLayer;
+  // A class that derives from a layer is that layer, if it keeps its `forward`.
+  DeclarationName Forward = &Class->getASTContext().Idents.get("forward");
+  std::vector<const CXXRecordDecl *> Lineage = allBases(*Class);
+  Lineage.insert(Lineage.begin(), Class);
+  for (const CXXRecordDecl *Each : Lineage)
+    if (Each && Each->hasDefinition() &&
+        !Each->getDefinition()->lookup(Forward).empty()) {
+      std::string Name = layerName(Each);
+      return Name == "nn::Sequential"                    ? Node::Wrapper
+             : lookupOp(Name).Kind == Op::StockAttention ? Node::Stock
+                                                         : Node::NoLayer;
+    }
+  return Node::NoLayer;
+}
+
 /// The member that `this->name` means in a template with a dependent base.
 static const ValueDecl *dependentField(const Expr &E, ASTContext &Context) {
   if (const auto *Member = dyn_cast<CXXDependentScopeMemberExpr>(&E))
@@ -224,7 +246,8 @@ static void skipLayerQuantizers(CallShape &Shape, ASTContext &Context) {
   CallShape Wrapper;
   setReceiver(Wrapper, IsOperator ? *Inner->getArg(0) : *Inner->getCallee(),
               Context);
-  if (isNamed(Wrapper.ReceiverClass, "attnquant", "LayerQuantizers") &&
+  if ((isNamed(Wrapper.ReceiverClass, "attnquant", "LayerQuantizers") ||
+       isNamed(Wrapper.ReceiverClass, "attnquant", "StockQuantizers")) &&
       Inner->getNumArgs() > IsOperator) {
     Shape.Quantizers = Wrapper.Receiver;
     setReceiver(Shape, *Inner->getArg(IsOperator), Context);

@@ -22,6 +22,7 @@ bool isPointerLike(const clang::CXXRecordDecl *D);
 std::string layerName(const clang::CXXRecordDecl *D);
 
 Node::Types classify(clang::QualType Type);
+Node::Layers classifyModule(clang::QualType Type);
 
 /// The definition as the user wrote it: for an instantiation, the template.
 const clang::CXXRecordDecl *writtenDefinition(const clang::CXXRecordDecl *D);

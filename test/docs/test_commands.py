@@ -17,6 +17,7 @@ NOT_RUN = {
     r"\./dev package$": "is the test wheel.build",
     r"ATTNQUANT_RECIPE=\S+ \./my_model$": "is in docs.tutorial",
     r"\./dev bench scaling$": "takes minutes, and its inputs are large on purpose",
+    r".*\bbuild/gpu\b": "needs a GPU, and a LibTorch with CUDA",
     r"\S+/python docs/examples/\w+/compare\.py ": "needs what pip installs",
 }
 

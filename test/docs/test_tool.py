@@ -66,6 +66,13 @@ class Tool(UserTest):
     def test_around_a_helper(self, sample):
         self.assertIn(squeezed(sample.text), self.rewritten(self.input("shapes.cpp")))
 
+    @runs(blocks("cpp", "docs/free-functions.md#what-the-tool-writes"))
+    def test_a_free_function(self, sample):
+        lines = [line for line in sample.text.splitlines() if "attnquant" not in line.lower()]
+        before = re.sub(r"._bmm_quantizer\((.)\)", r"\1", "\n".join(lines))
+        self.write("model.cpp", f"#include <torch/torch.h>\n{before}\n")
+        self.assertIn(squeezed(sample.text), self.rewritten("model.cpp"))
+
     @runs(blocks("cpp", "docs/annotators.md#scores-weights-and-context"))
     def test_scores_weights_and_context(self, sample):
         written = self.rewritten(self.input("shapes.cpp"), "--ops=attention-io", "--class=Masked")

@@ -7,11 +7,10 @@ import subprocess
 
 from scratch import FLAGS, HEADER, INLINE, SOURCE, TOOL, TORCH, UNRELATED, ScratchTest, module
 
-NO_OWNER = """\
+IN_MACRO = """\
 #include <torch/torch.h>
-torch::Tensor loose(torch::Tensor q, torch::Tensor k, torch::Tensor v) {
-  return torch::scaled_dot_product_attention(q, k, v);
-}
+#define ATTEND(x) torch::scaled_dot_product_attention(x + x, x + x, x + x)
+torch::Tensor loose(torch::Tensor x) { return ATTEND(x); }
 """
 
 
@@ -57,7 +56,7 @@ class Modes(ScratchTest):
 
     def test_report(self):
         self.split_class("loose.cpp")
-        self.write("loose.cpp", NO_OWNER)
+        self.write("loose.cpp", IN_MACRO)
         report = json.loads(self.tool("-p", "build", "--report", "-").out)
         sites = {site["status"]: site for site in report["sites"]}
         self.assertEqual(report["version"], 1)
@@ -74,7 +73,7 @@ class Modes(ScratchTest):
         self.assertEqual(json.loads(self.read("report.json")), report)
 
     def test_strict(self):
-        self.write("loose.cpp", NO_OWNER)
+        self.write("loose.cpp", IN_MACRO)
         self.write("fine.cpp", INLINE)
         self.assertRegex(self.alone("loose.cpp").err, r"^loose.cpp:3:\d+: warning: .* \[[a-z-]+\]")
         self.alone("loose.cpp", "--strict", status=1)

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from scratch import CHECKOUT, TOOL, UNRELATED, ScratchTest
-from test_options import NO_OWNER
+from test_options import IN_MACRO
 
 
 class Hooks(ScratchTest):
@@ -41,7 +41,7 @@ class Hooks(ScratchTest):
 
     def test_unrelated_files_pass_in_silence_but_findings_show(self):
         self.write("other.cpp", UNRELATED)
-        self.write("loose.cpp", NO_OWNER)
+        self.write("loose.cpp", IN_MACRO)
         self.split_class("other.cpp", "loose.cpp")
         self.assertNotIn("attnquant: ", self.hook("attnquant", ["other.cpp"], status=0))
         self.assertRegex(

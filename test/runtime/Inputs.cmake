@@ -5,3 +5,7 @@ set(runtime_test_inputs
   ATTNQUANT_STORED_FOLDER="${CMAKE_CURRENT_LIST_DIR}/stored"
   ATTNQUANT_FILES_SCRIPT="${CMAKE_CURRENT_LIST_DIR}/files_test.py"
   ATTNQUANT_PYTHON="${Python3_EXECUTABLE}")
+# Whether they can use LibTorch's CUDA headers.
+if(TARGET torch_cuda)
+  list(APPEND runtime_test_inputs ATTNQUANT_TORCH_HAS_CUDA)
+endif()

@@ -87,7 +87,7 @@ TEST_F(Cache, SaysWhatItCannotStore) {
         site.cache().append(k, v);
       },
       "axis 4",
-      "[2, 2, 60, 64]");
+      "of 4 axes");
   EXPECT_ERROR(fill("{block_sizes: {-1: 32}}"), "fits one shape");
   EXPECT_ERROR(fill("{axis: 0}"), "fits one shape");
   EXPECT_ERROR(fill("{bias: {-2: null}}"), "fits one shape");

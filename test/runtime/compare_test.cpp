@@ -439,7 +439,7 @@ TEST_F(Compare, MistakesGetAClearError) {
     return compare(model, [&] { return finish(model.forward(x)); });
   };
   EXPECT_ERROR(with([](Tensor) { return Tensor(); }), "undefined");
-  EXPECT_ERROR(with([](Tensor y) { return y.argmax(-1); }), "Long", "logits");
+  EXPECT_ERROR(with([](Tensor y) { return y > 0; }), "Bool", "logits");
   EXPECT_ERROR(
       with([](Tensor y) { return y.slice(0, 0, 0); }), "without values");
   EXPECT_ERROR(with([](Tensor y) { return y * NAN; }), "NaN", "off");
@@ -527,7 +527,7 @@ TEST_F(Compare, BitsAreCountedForAContext) {
   EXPECT_TRUE(contains(printed(at({})), {"11.75 bits at 16 tokens"}));
   const Comparison longer = at(1024);
   EXPECT_EQ(longer.bits_per_value, (4 * 32 + 1020 * 5) / 1024.0);
-  EXPECT_EQ(longer.quantizers[0].bits_per_value, longer.bits_per_value);
+  EXPECT_EQ(longer.quantizers[0].bits_per_value, 11.75);
   EXPECT_EQ(json::parse(longer.to_json())["context"], 1024);
   EXPECT_ERROR(at(0), "`context`");
 }

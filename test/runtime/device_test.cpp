@@ -2,6 +2,8 @@
 #include "cache_support.h"
 #include "stand_in_device.h"
 
+#include <c10/util/ScopeExit.h>
+
 namespace attnquant::test {
 namespace {
 
@@ -27,7 +29,7 @@ TEST_F(Device, TheStandInNoticesWhatAGpuWould) {
   EXPECT_ERROR(there.maximum(x), "two devices");
 }
 
-TEST_F(Device, NoForwardPassCopiesFromTheHostOrSyncs) {
+TEST_F(Device, AForwardPassWaitsOnlyToCheckTheIndicesOfSelect) {
   const Tensor q = torch::randn({2, 4, 2, 64}).to(kStandIn);
   const Tensor beams = torch::tensor({1, 0}).to(kStandIn);
   for (const std::string& setting : storable_settings()) {
@@ -57,15 +59,18 @@ TEST_F(Device, NoForwardPassCopiesFromTheHostOrSyncs) {
         waits_of([&] {
           forward(there, is_real_there, beams).first.attend(q, options);
         }),
-        0);
+        1);
   }
 }
 
-TEST_F(Device, CodesGoAndComeWithoutWaiting) {
-  for (const char* preset : {"int8_kv", "fp8_affine_kv", "nvfp4_kv", "8a8w"}) {
+TEST_F(Device, CodesWaitOnlyToRefuseNan) {
+  for (const std::string preset :
+       {"int8_kv", "fp8_affine_kv", "nvfp4_kv", "8a8w"}) {
     const Site site(preset, x, x);
     EXPECT_TRUE(decode(site.k, encode(site.k, there)).cpu().equal(site.k(x)));
-    EXPECT_EQ(waits_of([&] { decode(site.k, encode(site.k, there)); }), 0);
+    EXPECT_EQ(
+        waits_of([&] { decode(site.k, encode(site.k, there)); }),
+        preset == "int8_kv");
   }
 }
 
@@ -101,7 +106,26 @@ TEST_F(Device, CalibrationUnderAMaskWaitsOnlyAtItsEnd) {
             const TokenMask scope(torch::zeros_like(is_real_there));
             single.quantizer(there);
           }),
-      "never reached");
+      "nothing but padding");
+}
+
+TEST_F(Device, AHistogramIsDeterministic) {
+  const auto restore = c10::make_scope_exit(
+      [] { at::globalContext().setDeterministicAlgorithms(false, false); });
+  at::globalContext().setDeterministicAlgorithms(true, false);
+  const char* cfg = "{calibrator: percentile}";
+  EXPECT_BITS(
+      Single(cfg, {there}).quantizer.amax(), Single(cfg, {x}).quantizer.amax());
+}
+
+TEST_F(Device, BadInputIsAnErrorAtOnce) {
+  const Site site("{unsigned: true}", x.abs(), x.abs());
+  EXPECT_ERROR(site.k(there), "negative value");
+  EXPECT_ERROR(encode(site.k, there * NAN), "no code for NaN");
+  KvCache cache = site.cache();
+  cache.append(there.abs(), there.abs());
+  EXPECT_ERROR(
+      cache.select(torch::tensor({2}).to(kStandIn)), "outside the batch of 2");
 }
 
 TEST_F(Device, NanSurvivesItsCodes) {

@@ -233,6 +233,27 @@ TEST_F(Environment, CalibratesACacheByHandAndAClone) {
   expect_run({{"STATE", path("state")}}, [&] { program(true); }, "6 of 21");
 }
 
+using CudaEnvironment = Environment;
+
+TEST_F(CudaEnvironment, AStateFromTheGpuIsWrittenAtExit) {
+  if (!torch::cuda::is_available()) {
+    GTEST_SKIP() << "LibTorch sees no CUDA device";
+  }
+  expect_run(
+      {{"RECIPE", "int8_kv"}, {"CALIBRATE", path("state")}},
+      [] { Growing().forward(input(20).cuda()); },
+      "wrote the state of 2 enabled");
+  expect_run(
+      {{"STATE", path("state")}},
+      [] {
+        const Growing layer;
+        const Tensor y = layer.k(input(20).cuda());
+        EXPECT_BITS(
+            y, Single("{num_bits: 8}", {input(20)}).quantizer(input(20)));
+      },
+      "saves nothing");
+}
+
 TEST_F(Environment, WhatTheRunMissedStaysOff) {
   expect_run(
       {{"RECIPE", "int8_kv"}, {"CALIBRATE", path("state")}},
@@ -333,7 +354,10 @@ TEST_F(Environment, AWrongValueStopsTheProgram) {
   stops({{"RECIPE", "int8_kv"}, {"CALIBRATE", path("")}}, "not a regular");
   stops({{"RECIPE", recipe_file("{cgf: 1}")}}, "recipe.yaml:1: .*cgf");
   stops(
-      {{"RECIPE", recipe_file("{quantizer_name: 'layers.0.*', enable: true}")}},
+      {{"RECIPE",
+        recipe_file(
+            "{quantizer_name: 'layers.0.attn.k_bmm_quantizer', enable: "
+            "true}")}},
       "enables no quantizer. For example, attnquant::test::Growing.0.v_");
   stops(
       {{"RECIPE", recipe_file("{regex: k_, cfg: {calibrator: mse_search}}")},

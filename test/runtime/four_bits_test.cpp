@@ -123,7 +123,7 @@ TEST_F(FourBits, CalibrationSkipsTheFirstTokensButNotTheLatest) {
   EXPECT_EQ(
       Single(cfg + ", bias: {-2: null}}", {x}).quantizer.bias().item<float>(),
       2);
-  EXPECT_ERROR(Single(cfg + "}", {x.slice(1, 0, 1)}), "never reached");
+  EXPECT_ERROR(Single(cfg + "}", {x.slice(1, 0, 1)}), "nothing but padding");
   const TokenMask mask(torch::tensor({1, 1, 1, 0}));
   EXPECT_EQ(Single(cfg + "}", {x}).quantizer.amax().item<float>(), 2);
 }

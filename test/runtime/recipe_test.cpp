@@ -206,10 +206,10 @@ TEST_F(Recipes, MistakesGiveTheLineAndTheFix) {
       {"quant_cfg:\n\n  *k_bmm_quantizer: {num_bits: 8}", "in quotes"},
       {"quant_cfg:\n\n  - {regex: '*k', enable: true}", "use quantizer_name"},
       {"quant_cfg:\n\n  - {enable: true}", "needs quantizer_name"},
-      {"imports: {kv: x}\nquant_cfg:\n  - $import: kv", "Recipe::preset"},
       {"quant_cfg: []\n\nalgorithm: awq_lite", "'calibrator'"},
       {"quant_cfg: []\n\nversion: 2", "must be 1"},
-      {"quant_cfg: []\n\n---\nquant_cfg: []", "after the end"},
+      {"quant_cfg: []\n---\n---\nquant_cfg: []", "after the end"},
+      {"quant_cfg: []\n---\nstray", "after the end"},
       {"{\"quant_cfg\": [],\n\n\"algoritm\": 1\n}", "'algorithm'?"}};
   for (const auto& mistake : mistakes) {
     EXPECT_ERROR(

@@ -108,6 +108,9 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       return false;
     });
   }
+  if (name == "aten::histc") {
+    at::globalContext().alertNotDeterministic(name); // As on CUDA.
+  }
   traffic.syncs += operator_depth == 0 && waiting.contains(name);
   ++operator_depth;
   const auto leave = c10::make_scope_exit([] { --operator_depth; });

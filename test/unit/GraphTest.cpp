@@ -43,7 +43,7 @@ std::string graphOf(const std::string &Text) {
   std::string Printed;
   for (const Function &F : llvm::make_second_range(Code.Functions))
     if (F.Decl.Name == "f")
-      Printed = print(buildFunctionGraph(Code, F));
+      Printed = print(buildFunctionGraph(Code, &F));
 
   std::map<std::string, size_t> Numbers;
   std::string Result = "\n";

@@ -10,6 +10,8 @@ namespace attnquant {
 class Caller {
  public:
   constexpr Caller() = default;
+  constexpr Caller(const char* file_name, uint32_t line)
+      : file_name_(file_name), line_(line) {}
   template <
       typename Location,
       typename = decltype(std::declval<Location>().file_name())>
@@ -20,10 +22,7 @@ class Caller {
   static constexpr Caller current(
       const char* file_name = __builtin_FILE(),
       uint32_t line = __builtin_LINE()) {
-    Caller caller;
-    caller.file_name_ = file_name;
-    caller.line_ = line;
-    return caller;
+    return {file_name, line};
   }
 
   constexpr const char* file_name() const {

@@ -25,6 +25,11 @@ struct OutputError {
   std::optional<double> kl_divergence = {};
   /// For logits: the share of rows whose largest entry stays the same.
   std::optional<double> top1_agreement = {};
+  /// For generated tokens: the share of sequences that stay the same. The SQNR
+  /// and the largest error are then NaN.
+  std::optional<double> same_sequences = {};
+  /// For each of those sequences, the index of its first token that changes.
+  std::vector<std::optional<int64_t>> first_differences = {};
 };
 
 /// A channel whose values lie far outside those of a typical one.
@@ -46,7 +51,7 @@ struct QuantizerError {
   std::string file = {};
   int64_t line = 0;
   std::string format = {};
-  /// With scales and exact tokens, for its largest input.
+  /// With scales and exact tokens, in this run.
   double bits_per_value = 0;
 
   /// Over channels, each against its own variance.
@@ -72,10 +77,14 @@ class ATTNQUANT_API Comparison {
   OutputError output;
   /// The enabled quantizers, the lowest `median_sqnr_db` first.
   std::vector<QuantizerError> quantizers;
-  /// Of all keys and values, quantized or not. NaN if there are none.
+  /// Of the cached keys and values, quantized or not, in the run that gave
+  /// `output`. If none is cached, of all of them, and NaN if there are none.
+  double measured_bits_per_value = 0;
+  /// The real tokens of a sequence in that run; of several, the most.
+  int64_t measured_context = 0;
+  /// The same two, projected to the `context` of CompareOptions or else to the
+  /// largest input. Where they differ, `output` says nothing about them.
   double bits_per_value = 0;
-  /// The number of tokens that those bits are counted for; of several, the
-  /// largest.
   int64_t context = 0;
 
   std::string to_json() const;
@@ -95,13 +104,15 @@ struct CompareOptions {
   /// Whether the output's last axis holds logits. By default it does if it has
   /// two entries or more, and some value lies outside 0 to 1.
   std::optional<bool> logits = {};
-  /// The bits of keys and values are counted for a cache of this many tokens.
-  /// By default, for the largest tensor that `run` gives each quantizer.
+  /// Also projects the bits of keys and values to a cache of this many tokens.
   std::optional<int64_t> context = {};
+  /// For generated tokens: the one that fills up a finished sequence.
+  std::optional<int64_t> padding = {};
 };
 
 /// Calls `run` with the quantizers off and again with them on, from the same
-/// buffers and random numbers, and leaves the model as it was. No other thread
+/// buffers and random numbers, and leaves the model as it was. `run` returns
+/// floats, or generated tokens as integers [sequence, token]. No other thread
 /// may call the model meanwhile, except those that `run` starts.
 ATTNQUANT_API Comparison compare(
     ModelRef model,

@@ -1,4 +1,4 @@
-// The two ways to reach a model's quantizers.
+// The ways to reach a model's quantizers.
 #pragma once
 
 #include <attnquant/api.h>
@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace attnquant {
 namespace detail {
 class Collection;
 struct ModelAccess;
+struct ATTNQUANT_API ScopeAnnouncer {
+  static bool make();
+};
 } // namespace detail
 
 /// Gathers the quantizers that this thread constructs until `close`. It stands
@@ -47,8 +51,35 @@ class ModelRef {
 
  private:
   friend struct detail::ModelAccess;
+  ModelRef() = default;
+
+  /// Both are null for `free_quantizers`.
   const torch::nn::Module* module_ = nullptr;
   const Collector* collector_ = nullptr;
+};
+
+/// Stands in for the model, for the quantizers of all free functions. Names are
+/// "<function>.<member>".
+ATTNQUANT_API ModelRef free_quantizers();
+
+/// While it lives, the quantizers that its thread calls use a state of their
+/// own, named "<prefix>.<their name>". For one function or method that serves
+/// every layer. The prefixes of nested scopes are joined.
+class ATTNQUANT_API Scope {
+ public:
+  // A template, so that a program tells the runtime that it has scopes before
+  // it opens one.
+  template <typename Announcer = detail::ScopeAnnouncer>
+  explicit Scope(std::string_view prefix) {
+    detail::AtLoad<Announcer>::get();
+    open(prefix);
+  }
+  ~Scope();
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ private:
+  void open(std::string_view prefix);
 };
 
 /// Each quantizer once, under the dotted name that recipes match.

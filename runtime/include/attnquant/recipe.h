@@ -44,6 +44,9 @@ struct Rule {
   std::optional<std::string> shared_scale = {};
   /// Gives no warning if it matches nothing.
   bool optional = false;
+  /// A condition: whether the keys or values of the quantizer's attention are
+  /// cached. To learn that, `quantize` runs its loop once more.
+  std::optional<bool> cached = {};
 };
 
 /// What the rules decided for one quantizer.
@@ -64,8 +67,12 @@ class ATTNQUANT_API Recipe {
   static Recipe preset(std::string_view name);
   static std::vector<std::string> preset_names();
 
-  /// Reads YAML or JSON.
+  /// Reads YAML or JSON. A file may import others of its own recipe tree.
   static Recipe load(const std::filesystem::path& path);
+  /// Looks for imports in `import_folder` first.
+  static Recipe load(
+      const std::filesystem::path& path,
+      const std::filesystem::path& import_folder);
   static Recipe parse(std::string_view text);
 
   /// What `parse` and `load` read back. Both fail if there is a callback.

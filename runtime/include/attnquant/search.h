@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace attnquant {
@@ -26,19 +27,26 @@ struct SearchOptions {
   std::optional<bool> logits = {};
   /// Follows each step. By default, stderr gets a line every few seconds.
   std::function<void(int64_t done, int64_t total)> progress = {};
+  /// A wildcard for the k and v quantizers to search. The others stay off, and
+  /// are no part of the budget.
+  std::string quantizer_name = "*";
 };
 
 struct SearchResult {
   Recipe recipe;
-  /// For each cached value, at most the budget.
+  /// For each cached value, at most the budget. This is a projection to the
+  /// `context`, or else to the largest input.
   double bits = 0;
   /// Of `run` under `recipe`.
   OutputError output;
+  /// For each cached value in the run that gave `output`.
+  double measured_bits = 0;
 };
 
-/// Measures what each k and v quantizer alone does to the output of `run` under
-/// each candidate, and mixes the candidates for the least harm: KL divergence
-/// for logits, else squared error. Leaves the model as it was, like `compare`.
+/// Measures what each cached k and v quantizer alone does to the output of
+/// `run` under each candidate, and mixes the candidates for the least harm: KL
+/// divergence for logits, else squared error. Leaves the model as it was, like
+/// `compare`.
 ATTNQUANT_API SearchResult search_recipe(
     ModelRef model,
     const std::function<at::Tensor()>& run,

@@ -46,9 +46,13 @@ struct ExportOptions {
   std::function<std::string(const std::string&)> rename = {};
   /// Smaller scales are raised to this. Some engines want 1.0.
   float min_scale = 0;
-  /// Writes amax / 448 for NVFP4, as ModelOpt's Hugging Face export does, in
-  /// place of the amax / 2688 that was simulated.
+  /// Writes amax / 448 for NVFP4, which serving engines expect in these keys.
   bool nvfp4_as_fp8_scale = false;
+  /// Writes the amax / 2688 that was simulated. So does setting neither of the
+  /// two, but with a warning.
+  bool nvfp4_as_simulated = false;
+  /// A wildcard for the quantizers to export.
+  std::string quantizer_name = "*";
 };
 
 /// Writes "<module>.k_proj.k_scale" and "<module>.v_proj.v_scale", and

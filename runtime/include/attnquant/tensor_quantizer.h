@@ -3,7 +3,9 @@
 
 #include <attnquant/api.h>
 #include <attnquant/caller.h>
+#include <attnquant/owner.h>
 #include <attnquant/packable.h>
+#include <attnquant/stock.h>
 
 #include <ATen/core/Tensor.h>
 
@@ -11,11 +13,6 @@
 #include <optional>
 #include <string_view>
 #include <type_traits>
-#include <typeinfo>
-
-namespace torch::nn {
-class Module;
-} // namespace torch::nn
 
 namespace attnquant {
 
@@ -32,19 +29,6 @@ class Quantizer;
 template <typename Impl>
 class QuantizedLayer;
 
-template <typename Owner>
-torch::nn::Module* as_module([[maybe_unused]] Owner& owner) {
-  if constexpr (std::is_base_of_v<torch::nn::Module, Owner>) {
-    // Only this kind of cast reaches a private base.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wold-style-cast"
-    return (torch::nn::Module*)std::addressof(owner);
-#pragma GCC diagnostic pop
-  } else {
-    return nullptr;
-  }
-}
-
 } // namespace detail
 
 /// Fake-quantizes the tensors that pass through it. A new one is off, and
@@ -60,15 +44,15 @@ class ATTNQUANT_API TensorQuantizer {
       Owner& owner,
       std::string_view name,
       Placement placement = Placement::kProduct) {
-    bind(detail::as_module(owner), typeid(Owner), name, placement);
+    bind(detail::owner_of(owner), name, placement);
   }
 
   /// Refers to the child `name` of `owner`, which is registered if it is not
   /// there. Does nothing if `owner` is no `torch::nn::Module`.
   template <typename Owner>
   void attach(Owner& owner, std::string_view name) {
-    if (torch::nn::Module* parent = detail::as_module(owner)) {
-      bind(parent, typeid(Owner), name, placement());
+    if (const detail::Owner found = detail::owner_of(owner); found.module) {
+      bind(found, name, placement());
     }
   }
 
@@ -99,10 +83,7 @@ class ATTNQUANT_API TensorQuantizer {
   explicit TensorQuantizer(std::shared_ptr<detail::Quantizer> impl);
 
   void bind(
-      torch::nn::Module* parent,
-      const std::type_info& owner,
-      std::string_view name,
-      Placement placement);
+      const detail::Owner& owner, std::string_view name, Placement placement);
 
   std::shared_ptr<detail::Quantizer> impl_;
 };
@@ -116,13 +97,13 @@ class ATTNQUANT_API LayerQuantizers {
   template <typename Owner>
   LayerQuantizers(Owner& owner, std::string_view name, Layer layer)
       : layer_(layer) {
-    bind(detail::as_module(owner), typeid(Owner), name);
+    bind(detail::owner_of(owner), name);
   }
 
   template <typename Owner>
   void attach(Owner& owner, std::string_view name) {
-    if (torch::nn::Module* parent = detail::as_module(owner)) {
-      bind(parent, typeid(Owner), name);
+    if (const detail::Owner found = detail::owner_of(owner); found.module) {
+      bind(found, name);
     }
   }
 
@@ -167,10 +148,7 @@ class ATTNQUANT_API LayerQuantizers {
     at::Tensor bias;
   };
 
-  void bind(
-      torch::nn::Module* parent,
-      const std::type_info& owner,
-      std::string_view name);
+  void bind(const detail::Owner& owner, std::string_view name);
   bool is_idle() const;
   Operands apply(const Operands& operands, Caller caller) const;
   /// The input and the weight are undefined in a functional form.

@@ -25,13 +25,13 @@ void stop_program(const std::string& cause) {
   std::_Exit(EXIT_FAILURE);
 }
 
-void rethrow_at(const std::string& place) {
+void rethrow_at(const std::string& place, std::string_view suffix) {
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
     throw; // Callers catch this one by type, to try a smaller batch.
   } catch (const c10::Error& error) {
-    fail("{}: {}", place, error.msg());
+    fail("{}: {}{}", place, error.msg(), suffix);
   }
 }
 

@@ -25,7 +25,8 @@ template <typename... Args>
 }
 
 /// Rethrows the current exception with "<place>: " in front of its message.
-[[noreturn]] void rethrow_at(const std::string& place);
+[[noreturn]] void rethrow_at(
+    const std::string& place, std::string_view suffix = {});
 
 /// Runs `action`, and names `place` in any error that it throws.
 template <typename Action>

@@ -12,10 +12,15 @@ namespace attnquant::detail {
 
 History::History(
     std::shared_ptr<Quantizer> quantizer, std::optional<int64_t> window)
-    : quantizer_(std::move(quantizer)), window_(window) {}
+    : declared_(std::move(quantizer)),
+      quantizer_(declared_->in_scope().shared()),
+      window_(window) {
+  declared_->note_kv_cache();
+}
 
 History::History(const History& other)
-    : quantizer_(other.quantizer_),
+    : declared_(other.declared_),
+      quantizer_(other.quantizer_),
       window_(other.window_),
       reserved_(other.reserved_),
       store_(
@@ -38,6 +43,19 @@ const TokenStore& History::store() const {
 
 TokenStore& History::mutable_store() {
   return const_cast<TokenStore&>(store());
+}
+
+void History::prepare() {
+  if (size() == 0) {
+    const std::string* open = current_scope();
+    if (const std::string scope = open ? *open : quantizer_->scope();
+        !scope.empty()) {
+      clear(); // Spare room counts towards the old quantizer.
+      quantizer_ = declared_->in_scope(scope);
+    }
+  }
+  quantizer_->prepare();
+  quantizer_->require_scope_calibrated();
 }
 
 void History::follow(Caller caller, bool keeps_floats) {

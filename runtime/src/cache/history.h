@@ -32,6 +32,8 @@ class History {
     return graph_.defined();
   }
 
+  /// Comes before new tokens. If it is empty, it joins the thread's Scope.
+  void prepare();
   /// Comes before each use. Encodes floats if it is time to, and fails for the
   /// codes of another recipe.
   void follow(Caller caller, bool keeps_floats = false);
@@ -68,7 +70,9 @@ class History {
   /// Brings the quantizer's tally up to date.
   void count();
 
-  const std::shared_ptr<Quantizer> quantizer_;
+  const std::shared_ptr<Quantizer> declared_;
+  /// That, or its stand-in in a scope.
+  std::shared_ptr<Quantizer> quantizer_;
   const std::optional<int64_t> window_;
   int64_t reserved_ = 0;
   std::optional<TokenStore> store_;

@@ -226,6 +226,10 @@ KvCache::Impl& KvCache::impl() const {
 
 void KvCache::append(const at::Tensor& k, const at::Tensor& v, Caller caller) {
   using namespace detail;
+  if (at::tracer::impl::is_dispatch_enabled()) {
+    fail(
+        "torch::jit cannot trace a KvCache, whose tokens are no graph's input");
+  }
   require_heads(k, "k");
   require_heads(v, "v");
   if (k.sizes().slice(0, 3) != v.sizes().slice(0, 3) ||
@@ -242,8 +246,8 @@ void KvCache::append(const at::Tensor& k, const at::Tensor& v, Caller caller) {
     return;
   }
   Impl& self = impl();
-  self.keys.quantizer().prepare();
-  self.values.quantizer().prepare();
+  self.keys.prepare();
+  self.values.prepare();
   const auto keys =
       on(self.keys, [&](History& h) { return h.write(k, caller); });
   const auto values =
@@ -304,8 +308,7 @@ void KvCache::select(const at::Tensor& indices) {
     return;
   }
   const at::Tensor shape = impl().keys.store().pages().shape().bytes;
-  if (indices.is_cpu() &&
-      ((indices < 0) | (indices >= shape.size(0))).any().item<bool>()) {
+  if (holds(((indices < 0) | (indices >= shape.size(0))).any())) {
     fail("select got an index outside the batch of {}", shape.size(0));
   }
   const at::Tensor near = beside(shape, indices);

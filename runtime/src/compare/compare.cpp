@@ -7,6 +7,7 @@
 #include "compare/wording.h"
 #include "measure/output_error.h"
 #include "measure/recorder.h"
+#include "measure/sequences.h"
 #include "measure/snapshot.h"
 #include "recipe/writer.h"
 
@@ -28,8 +29,10 @@ std::vector<State> frozen_states(const std::vector<Member>& members) {
     }
     states.push_back(std::move(state));
   }
-  if (std::ranges::none_of(
-          states, [](const State& state) { return state.setting.enable; })) {
+  // A recipe may enable only scopes that the first run will open.
+  if (std::ranges::none_of(states, [](const State& state) {
+        return state.setting.enable || (program_has_scopes && state.plan);
+      })) {
     fail(
         "no quantizer is enabled, so there is nothing to compare; call "
         "quantize or load_state first");
@@ -40,25 +43,47 @@ std::vector<State> frozen_states(const std::vector<Member>& members) {
 /// Runs the model in pairs, with the quantizers off and then on.
 class PairedRuns {
  public:
-  PairedRuns(ModelRef model, const std::vector<Member>& members)
+  PairedRuns(
+      ModelRef model,
+      const std::vector<Member>& members,
+      const CompareOptions& options)
       : members_(members),
+        options_(options),
+        sum_(options.logits),
         snapshot_(model, members),
         states_(frozen_states(members)),
         recorder_(states_),
         attached_(members, recorder_) {}
 
-  void add(const std::function<at::Tensor()>& run, OutputErrorSum& sum) {
-    const at::Tensor reference = keep_reference(call(run, false));
+  void add(const std::function<at::Tensor()>& run) {
+    at::Tensor reference = call(run, false);
+    if (count_ == 0 && holds_tokens(reference)) {
+      sequences_ = {.sqnr_db = NAN, .max_error = NAN};
+    }
+    reference = sequences_ ? keep_tokens(reference) : keep_reference(reference);
     const RunTrace float_trace = recorder_.trace();
     const at::Tensor output = call(run, true);
-    sum.add(reference, output, recorder_.trace().real_rows(reference));
+    if (sequences_) {
+      add_sequences(
+          reference, keep_tokens(output), options_.padding, *sequences_);
+    } else {
+      sum_.add(reference, output, recorder_.trace().real_rows(reference));
+      runs_differed_ |= recorder_.trace().went_on_from(float_trace);
+    }
     runs_differed_ |= float_trace.started_unlike(recorder_.trace());
-    if (count_ == 0 && stands_at_cache()) {
-      // New tokens look the same after a stale cache, but the output does not.
+    // New tokens look the same after a stale cache, but the output does not.
+    if (count_ == 0 && sequences_) {
+      runs_differed_ |= !reference.equal(keep_tokens(call(run, false))) ||
+                        recorder_.trace().went_on_from(float_trace);
+    } else if (count_ == 0 && stands_at_cache()) {
       runs_differed_ |= !repeats(reference, call(run, false));
     }
     snapshot_.mark_random_stream();
     ++count_;
+  }
+
+  OutputError output_error() const {
+    return sequences_ ? *sequences_ : sum_.result();
   }
 
   void warn_of_unfair_runs() const {
@@ -79,6 +104,9 @@ class PairedRuns {
   }
   const std::vector<Tally>& tallies() const {
     return recorder_.tallies();
+  }
+  const CacheWatch& caches() const {
+    return recorder_.caches();
   }
 
  private:
@@ -103,6 +131,10 @@ class PairedRuns {
   }
 
   const std::vector<Member>& members_;
+  const CompareOptions& options_;
+  OutputErrorSum sum_;
+  /// In place of the sum, if the first run gave tokens.
+  std::optional<OutputError> sequences_;
   Snapshot snapshot_;
   const std::vector<State> states_;
   Recorder recorder_;
@@ -114,7 +146,8 @@ class PairedRuns {
 /// A rule for whole layers also reaches those that have no bias.
 bool is_reported(const Member& member, const State& state, const Tally& tally) {
   return state.setting.enable &&
-         (tally.was_called() || member.site().role != Role::kBias);
+         (tally.was_called() ||
+          (member.site().role != Role::kBias && !member.has_scopes));
 }
 
 void warn_of_gaps(const std::vector<Member>& members, const PairedRuns& runs) {
@@ -169,13 +202,67 @@ void add_ranges(const Member& member, const Tally& tally, Findings& findings) {
       .push_back(std::move(ranges));
 }
 
+void count_bits(
+    const std::vector<Member>& members,
+    const PairedRuns& runs,
+    std::optional<int64_t> context,
+    Comparison& comparison,
+    Findings& findings) {
+  std::vector<size_t> reached;
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (members[i].site().is_key_or_value() && runs.tallies()[i].was_called()) {
+      reached.push_back(i);
+    }
+  }
+  const std::vector<size_t> counted =
+      cache_members(runs.caches().mark(members), reached);
+  Footprint measured;
+  Footprint projected;
+  for (const size_t i : counted) {
+    const Tally& tally = runs.tallies()[i];
+    measured += tally.lengths.footprint(runs.states()[i].setting);
+    projected += tally.footprint(runs.states()[i].setting, context);
+    comparison.measured_context =
+        std::max(comparison.measured_context, tally.lengths.longest());
+    comparison.context =
+        std::max(comparison.context, context.value_or(tally.most_tokens()));
+  }
+  comparison.measured_bits_per_value = measured.bits / measured.values;
+  comparison.bits_per_value = projected.bits / projected.values;
+  // Padding and shorter sequences set the run apart from its largest input.
+  constexpr double kShownBits = 0.005;
+  findings.has_projection =
+      context ||
+      std::abs(comparison.bits_per_value - comparison.measured_bits_per_value) >
+          kShownBits;
+
+  if (const size_t uncached = reached.size() - counted.size()) {
+    findings.caveats.push_back(formatted(
+        "The bits leave out {} k and v quantizers whose tensors were not seen "
+        "to be cached.",
+        uncached));
+  }
+}
+
+/// Whether exact latest tokens would help a decoder more than they did here.
+bool hides_a_window(const PairedRuns& runs) {
+  for (size_t i = 0; i < runs.states().size(); ++i) {
+    const Setting& setting = runs.states()[i].setting;
+    const Tally& tally = runs.tallies()[i];
+    if (setting.enable && setting.cfg.keep_last > 0 && tally.was_called() &&
+        tally.calls <= runs.count()) {
+      return !runs.caches().saw_decoding();
+    }
+  }
+  return false;
+}
+
 Comparison gather_comparison(
     const std::vector<Member>& members,
     const PairedRuns& runs,
     std::optional<int64_t> context) {
   Comparison comparison;
   Findings findings;
-  Footprint cache;
   std::vector<std::pair<std::string, Setting>> settings;
   for (size_t i = 0; i < members.size(); ++i) {
     const State& state = runs.states()[i];
@@ -183,25 +270,14 @@ Comparison gather_comparison(
     const Site& site = members[i].site();
     settings.emplace_back(state.name, state.setting);
     if (is_reported(members[i], state, tally)) {
-      QuantizerError& error = comparison.quantizers.emplace_back(
-          diagnose(state, site, tally, context));
+      QuantizerError& error =
+          comparison.quantizers.emplace_back(diagnose(state, tally));
       const Advice advice = advise(state, site, tally, error);
       error.advice = advice.text();
       findings.advice[error.advice] = advice;
       findings.median_sqnrs.emplace_back(error.name, error.median_sqnr_db);
     }
-    if (state.setting.enable && state.setting.cfg.keep_last > 0 &&
-        tally.was_called() && tally.calls <= runs.count()) {
-      findings.caveat =
-          "In one pass, keep_last helps only the last positions. A decoder "
-          "would see less error.";
-    }
     if (site.is_key_or_value()) {
-      const Footprint size = tally.footprint(state.setting, context);
-      cache.values += size.values;
-      cache.bits += size.bits;
-      comparison.context =
-          std::max(comparison.context, context.value_or(tally.most_tokens()));
       add_ranges(members[i], tally, findings);
     }
   }
@@ -210,9 +286,38 @@ Comparison gather_comparison(
         const bool is_missing = std::isnan(error.median_sqnr_db);
         return std::pair(is_missing, is_missing ? 0 : error.median_sqnr_db);
       });
-  comparison.bits_per_value = cache.bits / cache.values;
+  count_bits(members, runs, context, comparison, findings);
+  if (hides_a_window(runs)) {
+    findings.caveats.emplace_back(
+        "In one pass, keep_last helps only the last positions. A decoder "
+        "would see less error.");
+  }
   findings.recipe = recipe_of(settings).to_yaml();
   std::move(findings).attach_to(comparison);
+  return comparison;
+}
+
+/// None if `run` opens a new scope, whose quantizers were not listened to.
+std::optional<Comparison> compare_members(
+    ModelRef model,
+    const std::vector<Member>& members,
+    int64_t batches,
+    const std::function<at::Tensor(int64_t)>& run,
+    const CompareOptions& options) {
+  PairedRuns runs(model, members, options);
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    runs.add([&] { return run(batch); });
+    if (has_new_scopes(members)) {
+      return std::nullopt;
+    }
+  }
+  runs.warn_of_unfair_runs();
+  warn_of_gaps(members, runs);
+  Comparison comparison = gather_comparison(members, runs, options.context);
+  comparison.output = runs.output_error();
+  if (std::isinf(comparison.output.max_error)) {
+    warn("with the quantizers on, the output holds NaN or inf");
+  }
   return comparison;
 }
 
@@ -240,20 +345,12 @@ Comparison compare(
   }
   check_context(options.context);
   const at::NoGradGuard no_gradient;
-  const std::vector<Member> members = require_members(model);
-  PairedRuns runs(model, members);
-  OutputErrorSum sum(options.logits);
-  for (int64_t batch = 0; batch < batches; ++batch) {
-    runs.add([&] { return run(batch); }, sum);
+  for (;;) {
+    if (auto comparison = compare_members(
+            model, require_members(model), batches, run, options)) {
+      return *std::move(comparison);
+    }
   }
-  runs.warn_of_unfair_runs();
-  warn_of_gaps(members, runs);
-  Comparison comparison = gather_comparison(members, runs, options.context);
-  comparison.output = sum.result();
-  if (std::isinf(comparison.output.max_error)) {
-    warn("with the quantizers on, the output holds NaN or inf");
-  }
-  return comparison;
 }
 
 } // namespace attnquant

@@ -51,13 +51,8 @@ void flag_channels(const ChannelTable& table, QuantizerError& error) {
 
 } // namespace
 
-QuantizerError diagnose(
-    const State& state,
-    const Site& site,
-    const Tally& tally,
-    std::optional<int64_t> context) {
-  const Footprint size = tally.footprint(
-      state.setting, site.is_key_or_value() ? context : std::nullopt);
+QuantizerError diagnose(const State& state, const Tally& tally) {
+  const Footprint size = tally.lengths.footprint(state.setting);
   const Channel all = tally.table.total();
   QuantizerError error{
       .name = state.name,

@@ -8,10 +8,6 @@
 namespace attnquant::detail {
 
 /// For an enabled quantizer. The advice is left empty.
-QuantizerError diagnose(
-    const State& state,
-    const Site& site,
-    const Tally& tally,
-    std::optional<int64_t> context);
+QuantizerError diagnose(const State& state, const Tally& tally);
 
 } // namespace attnquant::detail

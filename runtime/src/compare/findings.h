@@ -47,8 +47,9 @@ struct Findings {
   std::map<std::string, Advice> advice;
   /// As YAML.
   std::string recipe;
-  /// What the reader must know about the output's figures. Mostly empty.
-  std::string caveat;
+  /// What the reader must know about the headline figures. Mostly empty.
+  std::vector<std::string> caveats;
+  bool has_projection = false;
 };
 
 } // namespace attnquant::detail

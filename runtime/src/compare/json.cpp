@@ -1,6 +1,7 @@
 // A comparison as JSON.
 #include <attnquant/compare.h>
 
+#include "compare/findings.h"
 #include "io/json.h"
 
 #include <algorithm>
@@ -46,12 +47,22 @@ Json json_quantizer(const QuantizerError& error) {
       {"advice", error.advice.empty() ? Json() : error.advice}};
 }
 
-Json json_output(const OutputError& output) {
+Json json_output(const Comparison& comparison) {
+  const OutputError& output = comparison.output;
+  Json::List differences;
+  for (const std::optional<int64_t>& position : output.first_differences) {
+    differences.emplace_back(position);
+  }
   return Json::Map{
       {"sqnr_db", json_figure(output.sqnr_db)},
       {"max_error", json_figure(output.max_error)},
       {"kl_divergence", json_figure(output.kl_divergence)},
-      {"top1_agreement", json_figure(output.top1_agreement)}};
+      {"top1_agreement", json_figure(output.top1_agreement)},
+      {"same_sequences", json_figure(output.same_sequences)},
+      {"first_differences", output.same_sequences ? differences : Json()},
+      {"measured_bits_per_value",
+       json_figure(comparison.measured_bits_per_value)},
+      {"measured_context", comparison.measured_context}};
 }
 
 } // namespace
@@ -65,9 +76,10 @@ std::string Comparison::to_json() const {
   }
   const Json report = Json::Map{
       {"version", 1},
-      {"output", json_output(output)},
+      {"output", json_output(*this)},
       {"bits_per_value", json_figure(bits_per_value)},
       {"context", context},
+      {"is_projection", Findings::of(*this).has_projection},
       {"quantizers", items}};
   return report.dump(/*indent=*/2) + '\n';
 }

@@ -16,8 +16,7 @@ std::ostream& operator<<(std::ostream& stream, const Comparison& comparison) {
     text += formatted(
         "{:<17}{}{}{}\n", label, value, unit.empty() ? "" : " ", unit);
   }
-  if (const std::string& caveat = Findings::of(comparison).caveat;
-      !caveat.empty()) {
+  for (const std::string& caveat : Findings::of(comparison).caveats) {
     text += caveat + '\n';
   }
   const Ranking ranking(comparison);

@@ -61,6 +61,33 @@ std::string flag_kinds(const QuantizerError& error) {
   return error.outlier_channels.empty() ? "offset" : "offset, outlier";
 }
 
+std::vector<Figure> sequence_figures(
+    double same, const std::vector<std::optional<int64_t>>& first_differences) {
+  std::vector<int64_t> positions;
+  for (const std::optional<int64_t>& position : first_differences) {
+    if (position) {
+      positions.push_back(*position);
+    }
+  }
+  std::vector<Figure> figures{
+      {"same sequences",
+       percent_text(same),
+       formatted(
+           "({} of {})",
+           first_differences.size() - positions.size(),
+           first_differences.size())}};
+  if (!positions.empty()) {
+    std::ranges::sort(positions);
+    figures.push_back(
+        {"the others part",
+         formatted("after {}", positions[(positions.size() - 1) / 2]),
+         formatted(
+             "tokens at the median, and {} at the earliest",
+             positions.front())});
+  }
+  return figures;
+}
+
 /// `error` must have some. It gets a capital letter.
 Advice advice_for(const QuantizerError& error, const Findings& findings) {
   const auto found = findings.advice.find(error.advice);
@@ -101,6 +128,10 @@ std::vector<Figure> headline_figures(const Comparison& comparison) {
   std::vector<Figure> figures{
       {"output SQNR", decibel_text(output.sqnr_db), "dB"},
       {"largest error", number_text(output.max_error, "{:.3g}")}};
+  if (output.same_sequences) {
+    figures =
+        sequence_figures(*output.same_sequences, output.first_differences);
+  }
   if (output.kl_divergence) {
     figures.push_back(
         {"KL divergence",
@@ -111,11 +142,20 @@ std::vector<Figure> headline_figures(const Comparison& comparison) {
     figures.push_back(
         {"top-1 agreement", percent_text(*output.top1_agreement)});
   }
-  if (!std::isnan(comparison.bits_per_value)) {
+  if (std::isnan(comparison.measured_bits_per_value)) {
+    return figures;
+  }
+  figures.push_back(
+      {"keys and values",
+       number_text(comparison.measured_bits_per_value, "{:.2f}"),
+       formatted("bits at {} tokens", comparison.measured_context)});
+  if (Findings::of(comparison).has_projection) {
     figures.push_back(
-        {"keys and values",
+        {"projection",
          number_text(comparison.bits_per_value, "{:.2f}"),
-         formatted("bits at {} tokens", comparison.context)});
+         formatted(
+             "bits at {} tokens; no error was measured for it",
+             comparison.context)});
   }
   return figures;
 }

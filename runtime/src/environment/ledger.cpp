@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 namespace attnquant::detail {
 namespace {
@@ -19,13 +20,16 @@ float& amax_of(StoredState& state) {
 
 } // namespace
 
-void Ledger::enter(const State& state) {
+void Ledger::enter(const Quantizer& quantizer, const State& state) {
   Setting setting = state.setting;
   if (state.calibrates()) {
     setting.enable = false;
     setting.note = kUnreachedNote;
   }
-  Entry entry{stored(State(state.name, setting, {}))};
+  Entry entry{
+      stored(State(state.name, setting, {})),
+      quantizer.scope(),
+      quantizer.owner_class() + "::" + quantizer.member_name()};
   const std::lock_guard lock(mutex_);
   entries_.insert_or_assign(state.name, std::move(entry));
 }
@@ -46,6 +50,7 @@ void Ledger::update(const State& state) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_.at(state.name);
   entry.stored = stored(found);
+  entry.wide_spread = state.spread.if_wide();
   if (is_deferred) {
     entry.histogram = observer.histogram();
   }
@@ -88,18 +93,44 @@ void Ledger::show_progress(int64_t calls) {
   }
 }
 
+std::string Ledger::describe_wide_spreads() const {
+  // Where a class has several objects, each is taken for a layer already.
+  std::map<std::string, int64_t> objects;
+  for (const auto& [name, entry] : entries_) {
+    objects[entry.declaration] += entry.scope.empty();
+  }
+  std::vector<std::pair<std::string, Spread::Extremes>> wide;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.wide_spread && objects[entry.declaration] == 1) {
+      wide.emplace_back(name, *entry.wide_spread);
+    }
+  }
+  return wide.empty() ? "" : "\nattnquant: warning: " + describe_spreads(wide);
+}
+
 std::string Ledger::write(const std::filesystem::path& path) const {
   const std::lock_guard lock(mutex_);
   std::map<std::string, StoredState> states;
   std::map<std::string, float> shared_amax;
   std::vector<std::string> unreached;
   int64_t enabled = 0;
+  std::set<std::string> with_scopes;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.scope.empty()) {
+      with_scopes.insert(unscoped_name(entry.scope, name));
+    }
+  }
   for (const auto& [name, entry] : entries_) {
     StoredState& state = states[name] = entry.stored;
-    const Setting& setting = state.setting;
+    state.scope = entry.scope;
+    Setting& setting = state.setting;
     enabled += setting.enable;
     if (!setting.enable && setting.note == kUnreachedNote) {
-      unreached.push_back(name);
+      if (with_scopes.contains(name)) {
+        setting.note = kOnlyInScopesNote;
+      } else {
+        unreached.push_back(name);
+      }
     }
     if (entry.histogram) {
       amax_of(state) = entry.histogram->amax(setting.cfg);
@@ -128,7 +159,7 @@ std::string Ledger::write(const std::filesystem::path& path) const {
         "\nattnquant: the run never reached these, so they stay off: {}",
         fmt::join(unreached, ", "));
   }
-  return text;
+  return text + describe_wide_spreads();
 }
 
 } // namespace attnquant::detail

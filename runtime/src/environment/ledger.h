@@ -13,7 +13,7 @@ namespace attnquant::detail {
 class Ledger {
  public:
   /// A quantizer that needs data counts as off until it has observed.
-  void enter(const State& state);
+  void enter(const Quantizer& quantizer, const State& state);
   /// Also shows progress.
   void update(const State& state);
   void remove(const std::string& name);
@@ -25,6 +25,10 @@ class Ledger {
  private:
   struct Entry {
     StoredState stored;
+    std::string scope;
+    /// Its class and its member.
+    std::string declaration;
+    std::optional<Spread::Extremes> wide_spread = {};
     /// Choosing a range from it is slow, so that is left for the end.
     std::optional<Histogram> histogram = {};
     int64_t calls = 0;
@@ -33,6 +37,8 @@ class Ledger {
 
   void unite(const std::string& label);
   void show_progress(int64_t calls);
+  /// Empty if there are none.
+  std::string describe_wide_spreads() const;
 
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;

@@ -6,6 +6,7 @@
 #include "model/steward.h"
 #include "model/transaction.h"
 #include "workflow/apply.h"
+#include "workflow/scope_plans.h"
 
 #include <unistd.h>
 
@@ -66,17 +67,39 @@ class Process final : public Steward {
   void adopt(const std::shared_ptr<Quantizer>& quantizer) override {
     const std::lock_guard lock(mutex_);
     if (made_++ == 0 && !request_.recipe) {
-      saved_ = or_stop([&] {
+      saved_ = std::make_shared<const States>(or_stop([&] {
         return at_place(
             "ATTNQUANT_STATE", [&] { return read_state_file(request_.file); });
-      });
-      for (const auto& [name, state] : saved_) {
-        unused_.insert(name);
+      }));
+      for (const auto& [name, state] : *saved_) {
+        unused_.insert(unscoped_name(state.scope, name));
       }
     }
     keys_and_values_ += quantizer->site().is_key_or_value();
     unused_.erase(waiting_.add(quantizer));
     quantizer->set_care(Care::kWaiting);
+  }
+
+  void adopt_scoped(const Quantizer& quantizer, bool is_first) override {
+    const State state = quantizer.state();
+    or_stop([&] {
+      at_place(request_.text, [&] {
+        if (request_.recipe) {
+          require_calibration(state);
+        }
+        if (state.setting.note == kLateScopeNote) {
+          quantizer.require_scope_calibrated();
+        }
+      });
+    });
+    const std::lock_guard lock(mutex_);
+    ++made_;
+    enabled_ += state.setting.enable;
+    // The first takes over the cache of the one that it stands in for.
+    keys_and_values_ += quantizer.site().is_key_or_value() && !is_first;
+    if (request_.calibrates()) {
+      ledger_.enter(quantizer, state);
+    }
   }
 
   void configure(const Quantizer& quantizer) override {
@@ -87,8 +110,8 @@ class Process final : public Steward {
     std::vector<Member> members;
     or_stop([&] {
       at_place(request_.text, [&] {
-        if (!has_begun_) {
-          require_fit(waiting_.all());
+        if (!has_checked_fit_) {
+          check_fit(waiting_.all());
         }
         members = waiting_.take(quantizer);
         request_.recipe ? apply_recipe(*request_.recipe, members)
@@ -162,36 +185,58 @@ class Process final : public Steward {
   CacheTotals totals;
 
  private:
-  /// Fails if the request reaches none of the quantizers so far.
-  void require_fit(const std::vector<Member>& members) const {
+  /// Fails if the request reaches none of the quantizers so far. It waits for
+  /// those of an object, since the project may have gained all the others.
+  void check_fit(const std::vector<Member>& members) {
+    const auto of_object =
+        std::ranges::find_if(members, [](const Member& member) {
+          return member.site().home == Home::kObject;
+        });
+    has_checked_fit_ = of_object != members.end() || enabled_ > 0;
+    if (of_object == members.end() || enabled_ > 0) {
+      return;
+    }
     if (request_.recipe) {
-      resolve(*request_.recipe, targets_of(members));
+      const std::vector<Target> targets = targets_of(members);
+      if (!program_has_scopes || !awaits_scopes(*request_.recipe, targets)) {
+        resolve(*request_.recipe, targets);
+      }
     } else if (std::ranges::none_of(members, [&](const Member& member) {
-                 return saved_.contains(member.target.name);
+                 return saved_->contains(member.target.name);
                })) {
       fail(
           "the file names its quantizers like '{}', but the environment knows "
           "them by class and order, like '{}'. A module's path is known only "
           "to attnquant::load_state, so call that, or write the file with "
           "ATTNQUANT_CALIBRATE and this program",
-          saved_.empty() ? "" : saved_.begin()->first,
-          members.front().target.name);
+          saved_->empty() ? "" : saved_->begin()->first,
+          of_object->target.name);
     }
   }
 
   void apply_recipe(const Recipe& recipe, const std::vector<Member>& members) {
     std::vector<State> states =
         plan_states(members, settings_for(recipe, targets_of(members)));
+    warn_of_doubts(members, states);
     for (size_t i = 0; i < members.size(); ++i) {
       State& state = states[i];
       require_calibration(state);
       enabled_ += state.setting.enable;
       if (request_.calibrates()) {
-        ledger_.enter(state);
+        ledger_.enter(*members[i].quantizer, state);
+        if (may_spread(members[i], state)) {
+          state.spread.watch();
+        }
       } else {
         state = State(state.name, state.setting, {});
       }
-      install(*members[i].quantizer, std::move(state));
+    }
+    plan_scopes(
+        members,
+        states,
+        {std::make_shared<const Recipe>(recipe), request_.calibrates()});
+    for (size_t i = 0; i < members.size(); ++i) {
+      install(*members[i].quantizer, std::move(states[i]));
     }
   }
 
@@ -217,8 +262,8 @@ class Process final : public Steward {
       warn_of_gained(drift.gained, request_.file);
     }
     for (const Member& member : members) {
-      const auto entry = saved_.find(member.target.name);
-      enabled_ += entry != saved_.end() && entry->second.setting.enable;
+      const auto entry = saved_->find(member.target.name);
+      enabled_ += entry != saved_->end() && entry->second.setting.enable;
     }
   }
 
@@ -227,11 +272,12 @@ class Process final : public Steward {
   Ledger ledger_;
 
   std::mutex mutex_;
-  States saved_;
+  std::shared_ptr<const States> saved_;
   /// Of its entries, those that no quantizer has had so far.
   std::set<std::string> unused_;
   WaitingSites waiting_;
   bool has_begun_ = false;
+  bool has_checked_fit_ = false;
   bool has_warned_of_gained_ = false;
   int64_t made_ = 0;
   int64_t keys_and_values_ = 0;

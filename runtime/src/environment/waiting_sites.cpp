@@ -16,7 +16,9 @@ std::vector<Member> WaitingSites::Entry::waiting() const {
 }
 
 std::string WaitingSites::add(const std::shared_ptr<Quantizer>& quantizer) {
-  const Kind kind{quantizer->owner_class(), quantizer->site().prefix};
+  const Kind kind{
+      quantizer->owner_class(),
+      quantizer->site().module_label + quantizer->site().prefix};
   const std::thread::id thread = std::this_thread::get_id();
   const auto name_in = [&](const Entry& site) {
     return collected_name(*quantizer, site.order);

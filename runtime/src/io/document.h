@@ -12,6 +12,7 @@
 namespace attnquant::detail {
 
 inline constexpr size_t kMaxDocumentDepth = 16;
+inline constexpr size_t kMaxDocumentText = size_t{32} << 20;
 
 /// Each accessor fails, with the place, for a node of another kind.
 struct Node {
@@ -67,8 +68,9 @@ struct Node {
 };
 
 /// Both fail for a duplicate key, for nesting past kMaxDocumentDepth and for
-/// more than `max_nodes` values, counting each use of a YAML alias.
-Node parse_yaml_or_json(
+/// more than `max_nodes` values, counting each use of a YAML alias. YAML may
+/// have a second document.
+std::vector<Node> parse_yaml_or_json(
     std::string_view text, const std::string& source, size_t max_nodes);
 /// For JSON that programs wrote: its nodes have no lines.
 Node parse_json(

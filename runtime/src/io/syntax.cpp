@@ -20,8 +20,6 @@ namespace {
 using Kind = Node::Kind;
 using LibraryJson = nlohmann::ordered_json;
 
-constexpr size_t kMaxTextBytes = size_t{32} << 20;
-
 class TreeBuilder {
  public:
   TreeBuilder(const std::string& source, size_t max_nodes)
@@ -57,11 +55,11 @@ class TreeBuilder {
       node.reject(formatted("nested deeper than {}", kMaxDocumentDepth));
     }
     bytes_ += node.scalar.size() + node.key.size();
-    if (++nodes_ > max_nodes_ || bytes_ > kMaxTextBytes) {
+    if (++nodes_ > max_nodes_ || bytes_ > kMaxDocumentText) {
       node.reject(formatted(
           "past the limit of {} values or {} MiB of text",
           max_nodes_,
-          kMaxTextBytes >> 20));
+          kMaxDocumentText >> 20));
     }
     for (const Node& child : node.children) {
       count(child, depth + 1);
@@ -69,7 +67,7 @@ class TreeBuilder {
   }
 
   Node take_root() {
-    return std::move(root_);
+    return std::exchange(root_, make(Kind::kNull, 0));
   }
 
  private:
@@ -215,8 +213,11 @@ class YamlReader : public yaml::Listener {
     };
     switch (kind) {
       case Event::kDocument:
-        if (std::exchange(started_, true)) {
+        if (!documents_.empty()) {
           reject("unexpected text after the end of the document");
+        }
+        if (std::exchange(started_, true)) {
+          documents_.push_back(tree_.take_root());
         }
         return;
       case Event::kNull:
@@ -240,6 +241,11 @@ class YamlReader : public yaml::Listener {
     }
   }
 
+  std::vector<Node> take_documents() {
+    documents_.push_back(tree_.take_root());
+    return std::move(documents_);
+  }
+
  private:
   void add(Node node, size_t anchor) {
     remember(node, anchor);
@@ -255,6 +261,7 @@ class YamlReader : public yaml::Listener {
 
   TreeBuilder& tree_;
   bool started_ = false;
+  std::vector<Node> documents_;
   std::vector<size_t> open_anchors_;
   std::map<size_t, Node> anchored_;
 };
@@ -319,19 +326,19 @@ Node parse_json(
   return tree.take_root();
 }
 
-Node parse_yaml_or_json(
+std::vector<Node> parse_yaml_or_json(
     std::string_view text, const std::string& source, size_t max_nodes) {
   // yaml-cpp reads most JSON, but not surrogate pairs.
   if (TreeBuilder tree(source, max_nodes);
       !JsonReader(text, tree, true).read()) {
-    return tree.take_root();
+    return {tree.take_root()};
   }
   TreeBuilder tree(source, max_nodes);
   YamlReader reader(tree);
   yaml::read(text, reader);
-  Node root = tree.take_root();
-  apply_merge_keys(root);
-  return root;
+  std::vector<Node> documents = reader.take_documents();
+  std::ranges::for_each(documents, apply_merge_keys);
+  return documents;
 }
 
 std::string Json::dump(std::optional<int> indent) const {

@@ -21,7 +21,7 @@ void require_float_output(const at::Tensor& output) {
   if (!output.is_floating_point()) {
     fail(
         "`run` returned a tensor of {}; return floats, such as the logits "
-        "that tokens are chosen from",
+        "that tokens are chosen from. Only compare also takes tokens",
         c10::toString(output.scalar_type()));
   }
   if (output.numel() == 0) {

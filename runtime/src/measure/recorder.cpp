@@ -18,9 +18,6 @@ at::Tensor sample_of(const at::Tensor& x) {
 } // namespace
 
 bool RunTrace::started_unlike(const RunTrace& other) const {
-  if (cached_tokens > 0 && other.cached_tokens >= 2 * cached_tokens) {
-    return true; // The other run went on in the cache of this one.
-  }
   if (used_threads || other.used_threads || !first_input.defined() ||
       !other.first_input.defined()) {
     return false;
@@ -40,21 +37,29 @@ at::Tensor RunTrace::real_rows(const at::Tensor& output) const {
 }
 
 Recorder::Recorder(const std::vector<State>& states)
-    : states_(states), tallies_(states.size()) {}
+    : states_(states), tallies_(states.size()), caches_(states.size()) {}
 
 void Recorder::start_run(bool is_tallied) {
   is_tallied_ = is_tallied;
   trace_ = {};
+  caches_.start_run();
+  for (Tally& tally : tallies_) {
+    tally.lengths.end_run();
+  }
 }
 
 void Recorder::note(const ProbedCall& call) {
   extend_trace(call);
+  caches_.note(call);
   const State& state = states_[call.member];
   if (is_tallied_ &&
       (state.setting.enable || call.quantizer.site().is_key_or_value())) {
     Tally tally(call, state);
+    const double padding = tally.padding;
+    const bool grows = caches_.grows(call.member);
     const std::lock_guard lock(mutex_);
     tallies_[call.member].merge(std::move(tally));
+    tallies_[call.member].lengths.add(call, padding, grows);
   }
 }
 

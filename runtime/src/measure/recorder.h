@@ -2,6 +2,7 @@
 #pragma once
 
 #include "measure/tally.h"
+#include "model/cache_watch.h"
 
 #include <mutex>
 #include <thread>
@@ -12,6 +13,11 @@ namespace attnquant::detail {
 struct RunTrace {
   /// Whether the two runs surely differed before anything was rounded.
   bool started_unlike(const RunTrace& other) const;
+  /// Whether this run went on in the cache of an earlier one of equal length.
+  bool went_on_from(const RunTrace& earlier) const {
+    return earlier.cached_tokens > 0 &&
+           cached_tokens >= 2 * earlier.cached_tokens;
+  }
   /// A flag for each row of `output`. Undefined unless the run had just one
   /// mask for all quantizers, and that fits.
   at::Tensor real_rows(const at::Tensor& output) const;
@@ -40,6 +46,9 @@ class Recorder final : public Probe {
   const std::vector<Tally>& tallies() const {
     return tallies_;
   }
+  const CacheWatch& caches() const {
+    return caches_;
+  }
 
  private:
   void extend_trace(const ProbedCall& call);
@@ -50,6 +59,7 @@ class Recorder final : public Probe {
   std::mutex mutex_;
   RunTrace trace_;
   std::vector<Tally> tallies_;
+  CacheWatch caches_;
 };
 
 } // namespace attnquant::detail

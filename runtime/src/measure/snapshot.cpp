@@ -14,15 +14,39 @@ at::Tensor random_state(at::Generator& generator) {
   return generator.get_state();
 }
 
+/// The same memory, in a dtype that can be compared and copied. LibTorch can do
+/// little with the likes of float8 and uint16.
+at::Tensor as_plain_type(const at::Tensor& x) {
+  const auto size = static_cast<size_t>(x.element_size());
+  // A packed tensor is among the floats, and must not be viewed as integers.
+  if (x.is_quantized() || (x.is_floating_point() && size > 1) ||
+      (x.is_complex() && size > 4)) {
+    return x;
+  }
+  return x.view(
+      size == 1   ? at::kByte
+      : size == 2 ? at::kShort
+      : size == 4 ? at::kInt
+                  : at::kLong);
+}
+
+at::Tensor copy_of_buffer(const at::Tensor& buffer) {
+  const at::Tensor copy = as_plain_type(buffer.detach()).clone();
+  return copy.dtype() == buffer.dtype() ? copy
+                                        : copy.view(buffer.scalar_type());
+}
+
 void put_back(const at::Tensor& buffer, const at::Tensor& values) {
   // Only inside this mode may an inference tensor change.
   const c10::InferenceMode mode(buffer.is_inference());
   if (buffer.sizes() != values.sizes() || buffer.dtype() != values.dtype() ||
       buffer.device() != values.device()) {
-    buffer.set_data(values.clone());
-  } else if (!packed::restore(buffer, values) && !buffer.equal(values)) {
+    buffer.set_data(copy_of_buffer(values));
+  } else if (
+      !packed::restore(buffer, values) &&
+      !as_plain_type(buffer).equal(as_plain_type(values))) {
     // This alias has its own version, so a pending backward pass stays valid.
-    buffer.variable_data().copy_(values);
+    as_plain_type(buffer.variable_data()).copy_(as_plain_type(values));
   }
 }
 
@@ -65,7 +89,7 @@ void Snapshot::record(const torch::nn::Module& module) {
   for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
     if (buffer.layout() == at::kStrided && !buffer.is_meta()) {
       packed::join_if_packed(buffer);
-      buffers_.push_back({buffer, buffer.detach().clone()});
+      buffers_.push_back({buffer, copy_of_buffer(buffer)});
       record_generator(buffer.device());
     }
   }

@@ -32,6 +32,13 @@ Extremes find_extremes(
   return {(points < grid.lo) | (points > grid.hi), is_zero & (value != 0)};
 }
 
+/// The mean for each sequence of `x`, against which `flags` broadcasts.
+double unflagged_tokens(const at::Tensor& flags, const at::Tensor& x) {
+  const double share =
+      flags.count_nonzero().item<double>() / static_cast<double>(flags.numel());
+  return (1 - share) * static_cast<double>(x.size(kTokenAxis));
+}
+
 std::pair<std::string_view, uint32_t> place_of(Caller caller) {
   return {caller.file_name(), caller.line()};
 }
@@ -54,9 +61,17 @@ Tally::Tally(const ProbedCall& call, const State& state)
                                  ? real_tokens(state.name, input)
                                  : at::Tensor();
   at::Tensor counts = real_values(site, input, is_real);
+  padding = is_real.defined() ? unflagged_tokens(is_real, input) : 0;
   if (call.cached) {
     largest_input->sizes.end()[kTokenAxis] = call.cached->held;
     counts = call.cached->counts;
+    if (counts.defined()) {
+      // The first tokens do not count either, but are real.
+      const bool is_start = call.cached->held == input.size(kTokenAxis);
+      const int64_t first = is_start ? state.setting.cfg.keep_first : 0;
+      padding = std::max(
+          unflagged_tokens(counts, input) - static_cast<double>(first), 0.0);
+    }
   } else if (codec && codec->scheme().keeps_tokens) {
     const TokenRange range = rounded_tokens(codec->cfg(), input.sizes());
     const at::Tensor order = is_real.defined()
@@ -112,11 +127,7 @@ Footprint Tally::footprint(
 }
 
 int64_t Tally::most_tokens() const {
-  if (!largest_input) {
-    return 0;
-  }
-  return largest_input->sizes.size() < 2 ? 1
-                                         : token_count(largest_input->sizes);
+  return largest_input ? tokens_in(largest_input->sizes) : 0;
 }
 
 void Tally::merge(Tally other) {
@@ -124,7 +135,6 @@ void Tally::merge(Tally other) {
     *this = std::move(other);
     return;
   }
-  grows |= other.grows || other.most_tokens() != most_tokens();
   if (place_of(other.caller) < place_of(caller)) {
     caller = other.caller;
   }

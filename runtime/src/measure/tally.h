@@ -2,6 +2,7 @@
 #pragma once
 
 #include "measure/channels.h"
+#include "measure/lengths.h"
 #include "model/probe.h"
 #include "scheme/footprint.h"
 
@@ -33,8 +34,10 @@ struct Tally {
   /// Of several places the first in the source, whichever ran first.
   Caller caller;
   int64_t calls = 0;
-  /// Whether its inputs differed in their number of tokens, as in decoding.
-  bool grows = false;
+  /// Of a single call: the mean padding of its sequences.
+  double padding = 0;
+  /// Filled in by the Recorder, call by call.
+  Lengths lengths;
   ChannelTable table;
   double rounded = 0;
   double clipped = 0;

@@ -166,7 +166,7 @@ Encoded encode(
     const at::Tensor& x,
     std::string_view layout) {
   using namespace detail;
-  const Quantizer& impl = *Quantizer::of(quantizer);
+  const Quantizer& impl = Quantizer::of(quantizer)->in_scope();
   return at_place(impl.path(), [&] {
     const Codec& codec = impl.frozen_codec();
     if (!x.defined() || !x.is_floating_point() || x.numel() == 0) {
@@ -187,7 +187,7 @@ at::Tensor decode(
     const Encoded& encoded,
     std::string_view layout) {
   using namespace detail;
-  const Quantizer& impl = *Quantizer::of(quantizer);
+  const Quantizer& impl = Quantizer::of(quantizer)->in_scope();
   return at_place(impl.path(), [&] {
     const Codec& codec = impl.frozen_codec();
     if (!encoded.codes.defined() || encoded.codes.element_size() != 1 ||

@@ -19,6 +19,9 @@ struct Member {
   bool is_at_cache() const {
     return site().placement != Placement::kProduct;
   }
+  bool is_scoped() const {
+    return !quantizer->scope().empty();
+  }
   bool is_packed() const {
     return site().placement == Placement::kPacked;
   }
@@ -40,15 +43,33 @@ struct Member {
   /// For a weight quantizer whose layer is registered beside it.
   at::Tensor weight = {};
   std::map<Role, size_t> site_members = {};
+  /// The class or function whose source gave the model this quantizer.
+  std::string declared_by = {};
+  /// Its site has run inside a Scope, so it need not run outside one.
+  bool has_scopes = false;
+  /// As Quantizer::source.
+  std::string source = {};
 };
 
 /// Without its site's other members.
 Member describe(std::string name, std::shared_ptr<Quantizer> quantizer);
-/// Fills in `site_members`.
+/// Fills in `site_members`, and marks the whole of a site that is cached.
 void link_sites(std::vector<Member>& members);
 
-/// "<class>.<order>.<member>".
+/// Makes the list end with each site's stand-ins for all the scopes that any of
+/// its members has been in, and links the sites.
+void list_scopes(std::vector<Member>& members);
+
+/// Whether `list_scopes` would now list more.
+bool has_new_scopes(std::vector<Member> members);
+
+/// "<class>.<order>.<member>". Those of a function or a stock module have an
+/// order of their own, or need none.
 std::string collected_name(const Quantizer& quantizer, int64_t order);
+
+/// Null if there is none. `path` may end with a dot.
+const torch::nn::Module* find_submodule(
+    const torch::nn::Module& module, std::string_view path);
 
 /// What a Collector has gathered.
 class Collection {
@@ -60,6 +81,8 @@ class Collection {
 
   /// Adds a new quantizer to each collection that this thread has open.
   static void offer(const std::shared_ptr<Quantizer>& quantizer);
+  /// Its modules may not exist yet.
+  static void offer(const std::shared_ptr<StockHolder>& holder);
 
   void close();
   /// Those that are still alive.
@@ -68,6 +91,7 @@ class Collection {
  private:
   const std::thread::id thread_ = std::this_thread::get_id();
   std::vector<std::pair<std::string, std::weak_ptr<Quantizer>>> gathered_;
+  std::vector<std::pair<std::string, std::weak_ptr<StockHolder>>> holders_;
   /// By class and member name.
   std::map<std::pair<std::string, std::string>, int64_t> counts_;
 };
@@ -75,7 +99,10 @@ class Collection {
 struct ModelAccess {
   /// Each quantizer once, in a stable order.
   static std::vector<Member> members(ModelRef model);
-  /// Null for a Collector.
+  static ModelRef free_functions() {
+    return {};
+  }
+  /// Null unless the model is one.
   static const torch::nn::Module* module(ModelRef model) {
     return model.module_;
   }

@@ -13,7 +13,7 @@ std::string_view parent_of(std::string_view name) {
 }
 
 /// The path of the owner, if `name` is one that the tool gives.
-std::optional<std::string_view> owner_of(std::string_view name) {
+std::optional<std::string_view> owner_path(std::string_view name) {
   if (Site::names_layer_quantizer(name)) {
     return parent_of(parent_of(name));
   }
@@ -21,17 +21,6 @@ std::optional<std::string_view> owner_of(std::string_view name) {
     return std::nullopt;
   }
   return parent_of(name);
-}
-
-bool has_submodule(const torch::nn::Module& module, std::string_view path) {
-  if (path.empty()) {
-    return true;
-  }
-  const std::string key(path.substr(0, path.find('.')));
-  path.remove_prefix(std::min(key.size() + 1, path.size()));
-  const auto children = module.named_children();
-  const auto* child = children.find(key);
-  return child && *child && has_submodule(**child, path);
 }
 
 } // namespace
@@ -43,18 +32,22 @@ bool may_be_gained(
     Extent extent) {
   const auto declaration = [&](size_t i) {
     const Quantizer& quantizer = *members[i].quantizer;
-    return std::pair(
-        quantizer.owner_class(),
+    return std::tuple(
+        members[i].declared_by,
+        quantizer.site().home,
         extent == Extent::kSite ? quantizer.site().prefix
                                 : quantizer.member_name());
   };
-  std::set<std::pair<std::string, std::string>> established;
+  std::set<std::tuple<std::string, Home, std::string>> established;
   for (const size_t i : known) {
     established.insert(declaration(i));
   }
   return !known.empty() && std::ranges::all_of(unknown, [&](size_t i) {
-    return members[i].site().role != Role::kTensor &&
-           !established.contains(declaration(i));
+    const Site& site = members[i].site();
+    // One wrap may serve many stock modules, of which a program uses some.
+    return (site.home == Home::kStockModule && extent == Extent::kSite) ||
+           (site.role != Role::kTensor &&
+            !established.contains(declaration(i)));
   });
 }
 
@@ -62,12 +55,12 @@ bool may_be_lost(
     ModelRef model,
     const std::vector<Member>& members,
     const std::string& name) {
-  const auto owner = owner_of(name);
+  const auto owner = owner_path(name);
   if (!owner) {
     return false;
   }
   if (const torch::nn::Module* module = ModelAccess::module(model)) {
-    return has_submodule(*module, *owner);
+    return find_submodule(*module, *owner) != nullptr;
   }
   // A Collector's names are "<class>.<order>.<member>", and it knows nothing of
   // an object without quantizers.

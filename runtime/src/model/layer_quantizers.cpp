@@ -53,15 +53,12 @@ at::Tensor round_to_accumulator(
 } // namespace
 } // namespace detail
 
-void LayerQuantizers::bind(
-    torch::nn::Module* parent,
-    const std::type_info& owner,
-    std::string_view name) {
+void LayerQuantizers::bind(const detail::Owner& owner, std::string_view name) {
   using detail::Role;
   const auto bind_one = [&](Role role) {
     const detail::Site site{
         .role = role, .prefix = std::string(name) + ".", .layer = layer_};
-    return detail::Quantizer::bind(parent, owner, site.name_of(role), site);
+    return detail::Quantizer::bind(owner, site.name_of(role), site);
   };
   input_ = bind_one(Role::kInput);
   weight_ = bind_one(Role::kWeight);
@@ -70,8 +67,9 @@ void LayerQuantizers::bind(
 }
 
 bool LayerQuantizers::is_idle() const {
-  return input_->is_off() && weight_->is_off() && bias_->is_off() &&
-         output_->is_off() && !detail::StrayWatch::any_active();
+  return input_->in_scope().is_off() && weight_->in_scope().is_off() &&
+         bias_->in_scope().is_off() && output_->in_scope().is_off() &&
+         !detail::StrayWatch::any_active();
 }
 
 LayerQuantizers::Operands LayerQuantizers::apply(
@@ -84,31 +82,32 @@ LayerQuantizers::Operands LayerQuantizers::apply(
 
 at::Tensor LayerQuantizers::round_bias(
     const Operands& operands, Caller caller) const {
-  if (!operands.bias.defined() || !bias_->derives_scale()) {
-    return bias_->forward(operands.bias, {}, caller);
+  detail::Quantizer& quantizer = bias_->in_scope();
+  if (!operands.bias.defined() || !quantizer.derives_scale()) {
+    return quantizer.forward(operands.bias, {}, caller);
   }
   if (operands.input.defined() && operands.input.numel() == 0) {
     return operands.bias;
   }
   at::Tensor clipped;
-  at::Tensor rounded = detail::at_place(bias_->path(), [&] {
+  at::Tensor rounded = detail::at_place(quantizer.path(), [&] {
     return detail::round_to_accumulator(
-        bias_->path(),
+        quantizer.path(),
         operands.bias,
-        input_->step(operands.input, operands.bias.device()),
-        weight_->step(operands.weight, operands.bias.device()),
-        bias_->has_probe() ? &clipped : nullptr);
+        input_->in_scope().step(operands.input, operands.bias.device()),
+        weight_->in_scope().step(operands.weight, operands.bias.device()),
+        quantizer.has_probe() ? &clipped : nullptr);
   });
-  bias_->tell_probe(operands.bias, rounded, {}, caller, clipped);
+  quantizer.tell_probe(operands.bias, rounded, {}, caller, clipped);
   return rounded;
 }
 
 at::Tensor LayerQuantizers::input(const at::Tensor& x, Caller caller) const {
-  return input_->forward(x, {}, caller);
+  return input_->in_scope().forward(x, {}, caller);
 }
 
 at::Tensor LayerQuantizers::weight(const at::Tensor& w, Caller caller) const {
-  return weight_->forward(w, {}, caller);
+  return weight_->in_scope().forward(w, {}, caller);
 }
 
 at::Tensor LayerQuantizers::bias(const at::Tensor& b, Caller caller) const {
@@ -116,7 +115,7 @@ at::Tensor LayerQuantizers::bias(const at::Tensor& b, Caller caller) const {
 }
 
 at::Tensor LayerQuantizers::output(const at::Tensor& y, Caller caller) const {
-  return output_->forward(y, {}, caller);
+  return output_->in_scope().forward(y, {}, caller);
 }
 
 } // namespace attnquant

@@ -26,8 +26,8 @@ AttachedProbe::~AttachedProbe() {
 }
 
 void AttachedProbe::warn_of_strays() const {
-  for (const auto& [place, is_on] : watch_.strays()) {
-    if (is_on) {
+  for (const auto& [place, stray] : watch_.strays()) {
+    if (stray.is_on) {
       warn(
           place +
           " is on but not under the model being measured, so it also rounded "

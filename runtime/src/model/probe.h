@@ -28,7 +28,7 @@ struct ProbedCall {
   Caller caller;
   /// For an int32 bias, whose scale is not in its state: what did not fit.
   const at::Tensor& clipped;
-  /// Null unless the tokens go to a KvCache or a packed one.
+  /// Null unless the tokens go to a cache.
   const CachedTokens* cached = nullptr;
 };
 

@@ -2,30 +2,21 @@
 
 #include "base/error.h"
 #include "model/collection.h"
-#include "model/probe.h"
+#include "model/free_functions.h"
 #include "model/strays.h"
 #include "model/token_mask.h"
 #include "quant/fake_quant.h"
-#include "scheme/exact_tokens.h"
 #include "scheme/layout.h"
 
 #include <c10/util/Type.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
-namespace attnquant {
-namespace detail {
+namespace attnquant::detail {
 namespace {
 
 std::atomic<int64_t> packing_quantizers = 0;
-
-at::Tensor copy_for_caller(const at::Tensor& table) {
-  if (!table.defined()) {
-    return table;
-  }
-  return (table.numel() == 1 ? table.reshape({}) : table)
-      .clone(at::MemoryFormat::Contiguous);
-}
 
 } // namespace
 
@@ -44,7 +35,9 @@ State::State(std::string name, Setting setting, Statistics statistics)
   if (is_enabled) {
     codec = std::make_shared<Codec>(this->setting.cfg, std::move(statistics));
   }
-  if (is_enabled || scheme().leaves_rotated) {
+  const std::string& note = this->setting.note;
+  if (is_enabled || scheme().leaves_rotated || note == kOnlyInScopesNote ||
+      note == kLateScopeNote) {
     mode = Mode::kFrozen;
   }
 }
@@ -70,37 +63,46 @@ Quantizer::~Quantizer() {
 }
 
 std::shared_ptr<Quantizer> Quantizer::bind(
-    torch::nn::Module* parent,
-    const std::type_info& owner,
-    const std::string& name,
-    const Site& site) {
+    const Owner& owner, const std::string& name, Site site) {
+  if (owner.function) {
+    return free_quantizer(owner, name, std::move(site));
+  }
   std::string key = name;
   if (site.is_of_layer()) {
     // LibTorch refuses a dot in the name of a child.
     std::ranges::replace(key, '.', '/');
   }
-  if (parent) {
-    const auto children = parent->named_children();
-    if (const auto* child = children.find(key)) {
-      auto existing = std::dynamic_pointer_cast<Quantizer>(*child);
-      if (!existing) {
-        fail(
-            "{} already has a submodule '{}' that is no quantizer",
-            class_name(owner),
-            key);
-      }
-      return existing;
-    }
+  if (auto child = owner.module ? find_child<Quantizer>(owner, key) : nullptr) {
+    return child;
   }
-  auto created = std::make_shared<Quantizer>(class_name(owner), name, site);
-  if (parent) {
-    parent->register_module(key, created);
+  auto created = make(class_name(*owner.type), name, std::move(site));
+  if (owner.module) {
+    owner.module->register_module(key, created);
   }
-  Collection::offer(created);
+  return created;
+}
+
+std::shared_ptr<Quantizer> Quantizer::make(
+    std::string owner_class, std::string member_name, Site site) {
+  auto created = std::make_shared<Quantizer>(
+      std::move(owner_class), std::move(member_name), std::move(site));
+  if (created->site().home == Home::kObject) {
+    Collection::offer(created);
+  }
   if (process_steward) {
     process_steward->adopt(created);
   }
   return created;
+}
+
+std::string Quantizer::source() const {
+  const std::lock_guard lock(mutex_);
+  return source_;
+}
+
+void Quantizer::set_source(Caller caller) {
+  const std::lock_guard lock(mutex_);
+  source_ = formatted("{}:{}", caller.file_name(), caller.line());
 }
 
 void Quantizer::set_care(Care care) {
@@ -111,9 +113,12 @@ void Quantizer::set_care(Care care) {
   care_.store(care, std::memory_order_release);
 }
 
+std::shared_ptr<Quantizer> Quantizer::shared() {
+  return std::static_pointer_cast<Quantizer>(shared_from_this());
+}
+
 TensorQuantizer Quantizer::handle() {
-  return TensorQuantizer(
-      std::static_pointer_cast<Quantizer>(shared_from_this()));
+  return TensorQuantizer(shared());
 }
 
 at::Tensor Quantizer::forward(
@@ -136,81 +141,61 @@ C10_NOINLINE at::Tensor Quantizer::forward_watched(
   return y;
 }
 
-void Quantizer::tell_probe(
-    const at::Tensor& x,
-    const at::Tensor& y,
-    std::string_view letters,
-    Caller caller,
-    const at::Tensor& clipped) const {
-  if (!probe_ || !x.defined() || x.numel() == 0 || !x.is_floating_point()) {
-    return;
-  }
-  at_place(path(), [&] {
-    const Layout layout(site_.layout(letters, x.dim()), x.sizes());
-    const at::Tensor input = layout.to_canonical(x);
-    at::Tensor output = y.is_same(x) ? input : layout.to_canonical(y);
-    std::optional<CachedTokens> cached;
-    if (site_.placement == Placement::kPacked && input.dim() >= 2) {
-      cached = guess_cached(input);
-      if (storage_codec() && state_.codec->scheme().keeps_tokens) {
-        // The latest tokens will be rounded too, in a later step.
-        output = state_.codec->round(input.detach(), layout.head_axes());
-      }
-    }
-    probe_->note(
-        {probe_index_,
-         *this,
-         input,
-         output,
-         layout.head_axes(),
-         caller,
-         clipped,
-         cached ? &*cached : nullptr});
-  });
-}
-
-CachedTokens Quantizer::guess_cached(const at::Tensor& x) const {
-  // Several tokens are a prompt, and a single one goes on from the last call.
-  const int64_t tokens = x.size(kTokenAxis);
-  const std::lock_guard lock(mutex_);
-  const int64_t earlier = tokens > 1 ? 0 : held_tokens_;
-  held_tokens_ = earlier + tokens;
-  at::Tensor counts =
-      real_tokens(state_.name, x, mask_use_at(site_, MaskUse::kFail));
-  if (const int64_t first = config().keep_first - earlier; first > 0) {
-    if (!counts.defined()) {
-      counts = at::ones({tokens, 1}, x.options().dtype(at::kBool));
-    }
-    counts = counts & (real_ordinals(counts) > first);
-  }
-  return {counts, held_tokens_};
-}
-
 C10_NOINLINE at::Tensor Quantizer::process(
     const at::Tensor& x, std::string_view letters) {
+  require_scope_calibrated();
   const bool is_active =
       state_.setting.enable || state_.scheme().leaves_rotated;
   if (!is_active || !x.defined() || x.numel() == 0) {
     return x;
   }
-  return at_place(state_.name, [&] {
+  try {
     if (!x.is_floating_point()) {
       fail("its input is {}, not a float", c10::toString(x.scalar_type()));
     }
     letters = site_.layout(letters, x.dim());
     const Layout layout(letters, x.sizes());
+    require_traceable(layout);
     if (letters.empty()) {
       return process_canonical(x, layout.head_axes());
     }
     const at::Tensor canonical = layout.to_canonical(x);
     const at::Tensor y = process_canonical(canonical, layout.head_axes());
     return y.is_same(canonical) ? x : layout.to_caller(y);
-  });
+  } catch (...) {
+    // The steps see only a part of it, and in another layout.
+    rethrow_at(
+        state_.name,
+        formatted(" (the input is [{}])", fmt::join(x.sizes(), ", ")));
+  }
+}
+
+void Quantizer::require_traceable(const Layout& layout) const {
+  if (!at::tracer::impl::is_dispatch_enabled()) {
+    return;
+  }
+  // The tracer cannot follow a view of a float's bits, and records each size
+  // that C++ has read as a constant.
+  const Config& cfg = config();
+  const bool is_dynamic = cfg.dynamic || (cfg.bias && cfg.bias->dynamic);
+  if (state_.mode != Mode::kFrozen || cfg.format != Format::kInteger ||
+      is_dynamic || cfg.blocks || cfg.rotate || state_.scheme().keeps_tokens) {
+    fail(
+        "torch::jit can trace only a static, frozen integer format without "
+        "blocks, rotation or exact tokens. Trace the model with its quantizers "
+        "off");
+  }
+  if (layout.merges_axes()) {
+    fail(
+        "torch::jit cannot trace a layout that has several token or channel "
+        "axes");
+  }
 }
 
 at::Tensor Quantizer::process_canonical(
     const at::Tensor& x, int64_t head_axes) {
   const Config& cfg = state_.setting.cfg;
+  watch_overflow(x, head_axes, nullptr);
   if (observes()) {
     observe_input(x, head_axes);
   }
@@ -238,18 +223,8 @@ at::Tensor Quantizer::apply(
       is_real);
 }
 
-bool Quantizer::observes() const {
-  return state_.mode != Mode::kFrozen && state_.calibrates();
-}
-
 bool Quantizer::rounds() const {
   return state_.setting.enable && state_.mode != Mode::kCalibrating;
-}
-
-void Quantizer::note_if_stray(Caller caller) const {
-  if (!probe_ && state_.mode != Mode::kCalibrating) {
-    StrayWatch::note(*this, caller);
-  }
 }
 
 const std::shared_ptr<const Codec>& Quantizer::storage_codec() const {
@@ -259,68 +234,6 @@ const std::shared_ptr<const Codec>& Quantizer::storage_codec() const {
 
 bool Quantizer::is_identity() const {
   return !rounds() && !state_.scheme().leaves_rotated;
-}
-
-bool Quantizer::listens() const {
-  return StrayWatch::any_active() || state_.mode == Mode::kTraining ||
-         state_.mode == Mode::kCalibrating;
-}
-
-void Quantizer::note_cached(
-    const at::Tensor& x, const CachedTokens& cached, Caller caller) {
-  note_if_stray(caller);
-  if (observes()) {
-    observe(x, 1, cached.counts, /*is_cached=*/true);
-  }
-  if (probe_) {
-    // The latest tokens will be rounded too, in a later step.
-    const at::Tensor y = storage_codec() ? state_.codec->round(x, 1) : x;
-    probe_->note({probe_index_, *this, x, y, 1, caller, {}, &cached});
-  }
-}
-
-void Quantizer::observe_input(const at::Tensor& x, int64_t head_axes) {
-  if (site_.placement == Placement::kPacked && state_.scheme().keeps_tokens &&
-      x.dim() >= 2) {
-    observe(x, head_axes, guess_cached(x).counts, /*is_cached=*/true);
-    return;
-  }
-  // The first tokens are never rounded. The latest will be, in a later step.
-  const int64_t first = state_.setting.cfg.keep_first;
-  const at::Tensor is_real =
-      site_.has_tokens()
-          ? real_tokens(state_.name, x, mask_use_at(site_, MaskUse::kFail))
-          : at::Tensor();
-  if (is_real.defined()) {
-    observe(
-        x,
-        head_axes,
-        real_values(site_, x, is_real) & (real_ordinals(is_real) > first));
-  } else if (first == 0) {
-    observe(x, head_axes, {});
-  } else if (token_count(x.sizes()) > first) {
-    observe(x.slice(kTokenAxis, first), head_axes, {});
-  }
-}
-
-void Quantizer::observe(
-    const at::Tensor& x,
-    int64_t head_axes,
-    const at::Tensor& counts,
-    bool is_cached) {
-  const Config& cfg = state_.setting.cfg;
-  at::Tensor seen = x.requires_grad() ? x.detach() : x;
-  if (cfg.rotate) {
-    seen = hadamard(
-        seen.to(Codec::working_type(cfg, x.scalar_type())), *cfg.rotate);
-  }
-  const std::lock_guard lock(mutex_);
-  state_.observer.observe(cfg, {seen, head_axes, counts, is_cached});
-  if (state_.mode == Mode::kTraining) {
-    state_.codec = std::make_shared<Codec>(cfg, state_.observer.result(cfg));
-  } else if (care() == Care::kKept) {
-    process_steward->note_observed(state_);
-  }
 }
 
 std::shared_ptr<const Codec> Quantizer::current_codec() const {
@@ -356,6 +269,10 @@ const Codec& Quantizer::frozen_codec() const {
   if (state_.mode == Mode::kCalibrating || state_.mode == Mode::kTraining) {
     fail("it has no codes while it observes; finish calibration or freeze it");
   }
+  require_scope_calibrated();
+  if (at::tracer::impl::is_dispatch_enabled()) {
+    fail("torch::jit cannot trace the making or reading of codes");
+  }
   if (!state_.codec) {
     fail("it is off, so it has no codes; call quantize or load_state first");
   }
@@ -371,6 +288,7 @@ State Quantizer::state() const {
 void Quantizer::set_state(State state) {
   const std::lock_guard lock(mutex_);
   state_ = std::move(state);
+  state_.scope = scope_;
   ++generation_;
   coding_.reset();
   held_tokens_ = 0;
@@ -434,8 +352,16 @@ void Quantizer::copy_from(
     }
     // Nobody would finish the calibration of a copy.
     State state = other.state();
-    set_state(state.mode == Mode::kCalibrating ? State() : std::move(state));
+    const bool is_settled = state.mode != Mode::kCalibrating;
+    state.is_clone = state.mode == Mode::kTraining;
+    scoped_.clear();
+    set_state({});
+    for (const std::string& scope : other.scopes()) {
+      in_scope(scope)->copy_from(*other.scoped_.at(scope), device);
+    }
+    set_state(is_settled ? std::move(state) : State());
   }
+  source_ = other.source();
   train(other.is_training());
   device_ = other.device_;
   if (device) {
@@ -447,38 +373,4 @@ bool Quantizer::is_serializable() const {
   return false;
 }
 
-} // namespace detail
-
-TensorQuantizer::TensorQuantizer(std::shared_ptr<detail::Quantizer> impl)
-    : impl_(std::move(impl)) {}
-
-void TensorQuantizer::bind(
-    torch::nn::Module* parent,
-    const std::type_info& owner,
-    std::string_view name,
-    Placement placement) {
-  impl_ = detail::Quantizer::bind(
-      parent,
-      owner,
-      std::string(name),
-      detail::Site::of_member(name, placement));
-}
-
-Placement TensorQuantizer::placement() const {
-  return impl_->site().placement;
-}
-
-bool TensorQuantizer::is_enabled() const {
-  return impl_->state().setting.enable;
-}
-
-at::Tensor TensorQuantizer::amax() const {
-  const auto codec = impl_->state().codec;
-  return codec ? detail::copy_for_caller(codec->amax()) : at::Tensor();
-}
-
-at::Tensor TensorQuantizer::bias() const {
-  return detail::copy_for_caller(impl_->state().statistics().bias);
-}
-
-} // namespace attnquant
+} // namespace attnquant::detail

@@ -4,17 +4,23 @@
 #include <attnquant/recipe.h>
 #include <attnquant/tensor_quantizer.h>
 
+#include "base/error.h"
 #include "base/libtorch.h"
 #include "model/cache_tally.h"
+#include "model/overflow.h"
+#include "model/scopes.h"
 #include "model/site.h"
+#include "model/spread.h"
 #include "model/steward.h"
 #include "quant/codec.h"
 #include "quant/observer.h"
 
+#include <map>
 #include <mutex>
 
 namespace attnquant::detail {
 
+class Layout;
 class Probe;
 struct CachedTokens;
 namespace packed {
@@ -39,9 +45,13 @@ enum class Care {
   kKept,
 };
 
-/// The note of a quantizer that is off for this reason alone. State files hold
-/// it, and merging reads it.
+// The notes of quantizers that are off only for want of data. State files hold
+// them, and loading and merging read them.
 inline constexpr const char* kUnreachedNote = "calibration never reached it";
+/// A call outside any scope warns.
+inline constexpr const char* kOnlyInScopesNote = "calibrated only in scopes";
+/// A call fails.
+inline constexpr const char* kLateScopeNote = "calibration never met its scope";
 
 /// All that a recipe, a calibration or a state file sets.
 struct State {
@@ -68,8 +78,25 @@ struct State {
   /// Its scales are another model's, and must stay equal to them.
   bool is_fixed = false;
   Observer observer;
+  /// Whether it was given tokens to observe, even if none of them counted.
+  bool was_offered_data = false;
+  /// While training: what it observes never reaches the model it was cloned
+  /// from.
+  bool is_clone = false;
+  /// Shared by all that were unfrozen together, and their clones.
+  std::shared_ptr<std::atomic<bool>> has_warned_of_clones;
   /// Null unless it is enabled and past its calibration.
   std::shared_ptr<const Codec> codec;
+  Spread spread;
+  Overflow overflow;
+
+  /// That of its quantizer, or of its entry in a file. Empty outside any.
+  std::string scope;
+  /// Outside any scope: what the scopes get that have no state of their own.
+  /// Null if they are off.
+  std::shared_ptr<const ScopePlan> plan;
+  /// Inside a scope: it came from `plan`, and holds only as long as that does.
+  bool is_derived = false;
 };
 
 /// Its state is neither a buffer nor in its owner's archive, so checkpoints and
@@ -79,17 +106,35 @@ class Quantizer final : public torch::nn::Module {
   Quantizer(std::string owner_class, std::string member_name, Site site);
   ~Quantizer() override;
 
-  /// The child of `parent` with this name, which is made if it is not there.
-  /// `parent` may be null.
+  /// The quantizer of this name that a module or a function has, which is made
+  /// if it is not there. Any other owner gets a new one.
   static std::shared_ptr<Quantizer> bind(
-      torch::nn::Module* parent,
-      const std::type_info& owner,
-      const std::string& name,
-      const Site& site);
+      const Owner& owner, const std::string& name, Site site);
+  /// A new one, which open Collectors and the environment get to know.
+  static std::shared_ptr<Quantizer> make(
+      std::string owner_class, std::string member_name, Site site);
   static const std::shared_ptr<Quantizer>& of(const TensorQuantizer& handle) {
     return handle.impl_;
   }
 
+  /// The one that a call on this thread means: itself, outside any Scope.
+  Quantizer& in_scope() {
+    const std::string* scope = current_scope();
+    return C10_LIKELY(!scope) ? *this : *in_scope(*scope);
+  }
+  /// Makes it if it is new.
+  std::shared_ptr<Quantizer> in_scope(const std::string& scope);
+  /// Those that it has been in.
+  std::vector<std::string> scopes() const;
+  /// Objects to a call, if calibration did not meet the same scope or lack of
+  /// one.
+  void require_scope_calibrated() const;
+  /// Empty for a quantizer that the program has declared.
+  const std::string& scope() const {
+    return scope_;
+  }
+
+  /// A class, or a function.
   const std::string& owner_class() const {
     return owner_class_;
   }
@@ -103,6 +148,10 @@ class Quantizer final : public torch::nn::Module {
   const std::string& path() const {
     return state_.name.empty() ? member_name_ : state_.name;
   }
+  /// "<file>:<line>", if its name does not lead to the user's code.
+  std::string source() const;
+  void set_source(Caller caller);
+  std::shared_ptr<Quantizer> shared();
   TensorQuantizer handle();
 
   Care care() const {
@@ -137,6 +186,13 @@ class Quantizer final : public torch::nn::Module {
 
   // For a KvCache, which does not call `forward`.
 
+  /// Whether one has been built on it.
+  bool has_kv_cache() const {
+    return has_kv_cache_;
+  }
+  void note_kv_cache() {
+    has_kv_cache_ = true;
+  }
   const Config& config() const {
     return state_.setting.cfg;
   }
@@ -213,6 +269,9 @@ class Quantizer final : public torch::nn::Module {
       const at::Tensor& x, std::string_view letters, Caller caller);
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
+  void require_traceable(const Layout& layout) const;
+  void watch_overflow(
+      const at::Tensor& x, int64_t head_axes, const CachedTokens* cached);
   bool observes() const;
   bool rounds() const;
   void note_if_stray(Caller caller) const;
@@ -231,6 +290,13 @@ class Quantizer final : public torch::nn::Module {
   const std::string owner_class_;
   const std::string member_name_;
   const Site site_;
+  std::string scope_;
+  std::string source_;
+  /// Guards `scoped_`.
+  mutable std::mutex scopes_mutex_;
+  std::map<std::string, std::shared_ptr<Quantizer>> scoped_;
+  mutable std::atomic<bool> has_warned_of_scopes_ = false;
+  std::atomic<bool> has_kv_cache_ = false;
   std::atomic<Care> care_ = Care::kNone;
   std::optional<c10::Device> device_;
   Probe* probe_ = nullptr;
@@ -249,5 +315,21 @@ class Quantizer final : public torch::nn::Module {
 
 /// The name of a class, as its source spells it.
 std::string class_name(const std::type_info& type);
+
+/// The child of a module that has this name and type. Null if it has none of
+/// the name.
+template <typename Child>
+std::shared_ptr<Child> find_child(const Owner& owner, const std::string& name) {
+  const auto children = owner.module->named_children();
+  const auto* child = children.find(name);
+  auto found = child ? std::dynamic_pointer_cast<Child>(*child) : nullptr;
+  if (child && !found) {
+    fail(
+        "{} already has a submodule '{}' that is no quantizer",
+        class_name(*owner.type),
+        name);
+  }
+  return found;
+}
 
 } // namespace attnquant::detail

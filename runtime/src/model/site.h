@@ -27,6 +27,14 @@ enum class Role {
   kOutput,
 };
 
+/// Where a quantizer is kept.
+enum class Home {
+  kObject,
+  kFunction,
+  /// Beside an nn::MultiheadAttention, which cannot take children.
+  kStockModule,
+};
+
 struct Site {
   /// The one place where a role is read from a name.
   static Site of_member(std::string_view name, Placement placement);
@@ -61,6 +69,9 @@ struct Site {
   std::string prefix = {};
   Placement placement = Placement::kProduct;
   Layer layer = Layer::kLinear;
+  Home home = Home::kObject;
+  /// For a stock module's: what its name starts with where no model is given.
+  std::string module_label = {};
 };
 
 } // namespace attnquant::detail

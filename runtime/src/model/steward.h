@@ -15,6 +15,8 @@ class Steward {
 
   /// The quantizer is new, and the rest of its site may not exist yet.
   virtual void adopt(const std::shared_ptr<Quantizer>& quantizer) = 0;
+  /// In a new scope, it stands in for one that the steward has configured.
+  virtual void adopt_scoped(const Quantizer& quantizer, bool is_first) = 0;
   /// It is about to be used for the first time, so it must be configured.
   virtual void configure(const Quantizer& quantizer) = 0;
   /// It has observed another input.

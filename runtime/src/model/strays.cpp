@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "model/quantizer.h"
 
+#include <fmt/ranges.h>
+
 #include <mutex>
 #include <vector>
 
@@ -37,22 +39,37 @@ void StrayWatch::note(const Quantizer& quantizer, Caller caller) {
       quantizer.member_name());
   const std::lock_guard lock(watches_mutex);
   for (StrayWatch* watch : watches) {
-    watch->strays_[place] |= !quantizer.is_off();
+    Stray& stray = watch->strays_[place];
+    stray.home = quantizer.site().home;
+    stray.is_on |= !quantizer.is_off();
   }
 }
 
-std::map<std::string, bool> StrayWatch::strays() const {
+std::map<std::string, StrayWatch::Stray> StrayWatch::strays() const {
   const std::lock_guard lock(watches_mutex);
   return strays_;
 }
 
 void StrayWatch::warn_of_strays() const {
-  for (const auto& [place, is_on] : strays()) {
-    warn(
-        place +
-        " ran during calibration, but is not under the model being "
-        "calibrated, so the recipe did not reach it. Call register_module on "
-        "its owner, or use an attnquant::Collector");
+  std::vector<std::string> ownerless;
+  for (const auto& [place, stray] : strays()) {
+    if (stray.home == Home::kObject) {
+      warn(
+          place +
+          " ran during calibration, but is not under the model being "
+          "calibrated, so the recipe did not reach it. Call register_module on "
+          "its owner, or use an attnquant::Collector. Calibrate without "
+          "clones, such as data_parallel makes");
+    } else if (!stray.is_on) {
+      ownerless.push_back(place);
+    }
+  }
+  if (!ownerless.empty()) {
+    warn(formatted(
+        "these ran during calibration, but are not under the model being "
+        "calibrated, so they stay off: {}. Call quantize on their stock "
+        "module too, or for a function on attnquant::free_quantizers()",
+        fmt::join(ownerless, ", ")));
   }
 }
 

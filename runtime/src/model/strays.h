@@ -4,6 +4,8 @@
 
 #include <attnquant/caller.h>
 
+#include "model/site.h"
+
 #include <atomic>
 #include <map>
 #include <string>
@@ -26,14 +28,18 @@ class StrayWatch {
   }
   static void note(const Quantizer& quantizer, Caller caller);
 
-  /// Each class and line, and whether a quantizer was on there.
-  std::map<std::string, bool> strays() const;
-  /// For a calibration: gives one warning for each of those.
+  struct Stray {
+    Home home = Home::kObject;
+    bool is_on = false;
+  };
+  /// By line, class and member.
+  std::map<std::string, Stray> strays() const;
+  /// For a calibration.
   void warn_of_strays() const;
 
  private:
   static std::atomic<bool> active_;
-  std::map<std::string, bool> strays_;
+  std::map<std::string, Stray> strays_;
 };
 
 } // namespace attnquant::detail

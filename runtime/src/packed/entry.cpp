@@ -119,8 +119,9 @@ C10_NOINLINE at::Tensor pack_tokens(
 
 at::Tensor TensorQuantizer::operator()(
     const at::Tensor& x, std::string_view layout, Caller caller) const {
-  return impl_->packs() ? detail::packed::pack_tokens(*impl_, x, layout, caller)
-                        : impl_->forward(x, layout, caller);
+  detail::Quantizer& called = impl_->in_scope();
+  return called.packs() ? detail::packed::pack_tokens(called, x, layout, caller)
+                        : called.forward(x, layout, caller);
 }
 
 void detail::make_packable(const at::Tensor& buffer) {

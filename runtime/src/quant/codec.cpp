@@ -11,7 +11,7 @@ namespace {
 at::Tensor dynamic_bias(
     const at::Tensor& x, const Groups& groups, Bias::Method method) {
   if (method == Bias::Method::kMaxMin) {
-    return ((groups.reduce(x, at::amax, 0) + groups.reduce(x, at::amin, 0)) / 2)
+    return middle(groups.reduce(x, at::amax, 0), groups.reduce(x, at::amin, 0))
         .to(at::kFloat);
   }
   const auto mean = [](const at::Tensor& t, at::IntArrayRef axes, bool keep) {
@@ -204,7 +204,8 @@ class Codec::Pass {
   /// The other half.
   void begin_at_points(const at::Tensor& points) {
     backend_ = &Backend::aten();
-    output_ = from_grid(points, groups_, grid_, *scales_).to(working_type_);
+    output_ =
+        narrowed(from_grid(points, groups_, grid_, *scales_), working_type_);
     value_ = &output_;
   }
 
@@ -214,7 +215,8 @@ class Codec::Pass {
     if (scheme_.rotates_back) {
       rotate();
     }
-    return type_ == working_type_ ? std::move(output_) : output_.to(type_);
+    return type_ == working_type_ ? std::move(output_)
+                                  : narrowed(output_, type_);
   }
 
   /// Takes the scales that are stored with some codes, as tables.

@@ -71,9 +71,10 @@ void Histogram::add(const at::Tensor& magnitudes) {
   }
   // Rounding may leave the last edge just below the largest value.
   const at::Tensor values = magnitudes.flatten().clamp_max(edges_.back());
+  // CUDA's histc refuses to run with deterministic algorithms.
   for (const at::Tensor& part : values.split(kMaxExactCount)) {
     const std::vector<float> counts =
-        to_vector(part.histc(std::ssize(counts_), 0, edges_.back()).cpu());
+        to_vector(part.cpu().histc(std::ssize(counts_), 0, edges_.back()));
     std::ranges::transform(counts_, counts, counts_.begin(), std::plus());
   }
 }

@@ -9,7 +9,7 @@ namespace {
 
 void require_finite(const at::Tensor& table) {
   if (table.defined() && !table.isfinite().all().item<bool>()) {
-    fail("a calibration batch holds NaN or inf");
+    throw_error(kNotFinite);
   }
 }
 
@@ -47,17 +47,6 @@ std::pair<at::Tensor, at::Tensor> extremes(
   return {min, max};
 }
 
-at::Tensor mean_of(const Batch& batch, const Groups& groups) {
-  if (!batch.is_real.defined()) {
-    return groups.reduce(batch.x, mean, 0);
-  }
-  const at::Tensor total =
-      groups.reduce(with_padding_as(batch, 0).to(at::kFloat), sum, 0);
-  const at::Tensor count =
-      groups.reduce(batch.is_real.expand_as(batch.x), sum, 0);
-  return (total / count.clamp_min(1)).to(batch.x.scalar_type());
-}
-
 /// 0 if it holds only padding.
 at::Tensor weight_of(const Batch& batch) {
   const at::Tensor one = at::ones({}, batch.x.options().dtype(at::kFloat));
@@ -81,12 +70,24 @@ at::Tensor earlier(
   return beside(batch.x, table).reshape(groups.shape);
 }
 
-at::Tensor multipliers(const Calibrator& c, const at::Tensor& amax) {
+/// On the CPU, since another device's linspace may round differently.
+at::Tensor multipliers(const Calibrator& c) {
   return at::linspace(
-      c.start_multiplier, c.stop_multiplier, search_steps(c), amax.options());
+      c.start_multiplier, c.stop_multiplier, search_steps(c), at::kFloat);
 }
 
 } // namespace
+
+at::Tensor mean_of(const Batch& batch, const Groups& groups) {
+  if (!batch.is_real.defined()) {
+    return groups.reduce(batch.x, mean, 0);
+  }
+  const at::Tensor total =
+      groups.reduce(with_padding_as(batch, 0).to(at::kFloat), sum, 0);
+  const at::Tensor count =
+      groups.reduce(batch.is_real.expand_as(batch.x), sum, 0);
+  return (total / count.clamp_min(1)).to(batch.x.scalar_type());
+}
 
 Observer::Observer(Statistics statistics)
     : batches_(1), bias_is_final_(true), range_(std::move(statistics)) {
@@ -167,7 +168,7 @@ Observer::RunningBias Observer::next_bias(
     next.max = update(before(bias_.max), max, [&](const at::Tensor& old) {
       return old.maximum(max);
     });
-    next.value = (next.max + next.min) / 2;
+    next.value = middle(next.max, next.min);
   }
   next.value = next.value.to(batch.x.scalar_type()).to(at::kFloat);
   require_finite_if_cpu(next.value);
@@ -255,7 +256,7 @@ void Observer::observe_errors(
   const at::Tensor x = with_padding_as(batch, 0).to(at::kFloat);
   const at::Tensor amax = earlier(range_.amax, batch, groups, "range");
   std::vector<at::Tensor> errors;
-  for (const at::Tensor& factor : multipliers(cfg.calibrator, amax).unbind()) {
+  for (const at::Tensor& factor : multipliers(cfg.calibrator).unbind()) {
     const at::Tensor y =
         Codec(plain, {.amax = amax * factor}).round(x, batch.head_axes);
     errors.push_back(
@@ -292,7 +293,7 @@ Statistics Observer::result(const Config& cfg) const {
   if (is_searching_) {
     result.amax =
         range_.amax *
-        multipliers(cfg.calibrator, range_.amax).take(errors_.argmin(0));
+        beside(errors_, multipliers(cfg.calibrator)).take(errors_.argmin(0));
   } else if (scheme.uses_histogram) {
     result.amax = at::full_like(range_.amax, histogram_.amax(cfg));
   } else if (scheme.observes_min_max) {

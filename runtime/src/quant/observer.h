@@ -7,6 +7,9 @@
 
 namespace attnquant::detail {
 
+inline constexpr const char* kNotFinite =
+    "a calibration batch holds NaN or inf, or values that overflow float32";
+
 struct Batch {
   /// [..., token, channel], already rotated, and outside autograd.
   const at::Tensor& x;
@@ -17,6 +20,9 @@ struct Batch {
   /// and single tokens, so there it weighs each token alike.
   bool weighs_by_tokens = false;
 };
+
+/// Of each group's real tokens, in the dtype of the batch.
+at::Tensor mean_of(const Batch& batch, const Groups& groups);
 
 /// Not thread-safe. Every call must get the same Config.
 class Observer {

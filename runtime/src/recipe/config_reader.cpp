@@ -101,7 +101,12 @@ Blocks read_blocks(const Node& node) {
   }
   node.read("signed_scale", blocks.signed_scale, &Node::boolean);
   refuse(node, "scale_block_sizes", node.given("scale_block_sizes"));
-  refuse(node, "four_over_six", flag(node, "four_over_six", false));
+  if (flag(node, "four_over_six", false)) {
+    node.at("four_over_six")
+        .reject(
+            "attnquant lacks the algorithm 'four_over_six', so it is not "
+            "supported");
+  }
   if (const Node* bits = node.given("scale_bits")) {
     blocks.scale_format = read_float_format<ScaleType>(*bits, kScaleTypes);
   }
@@ -215,6 +220,11 @@ Config read_config(const Node& node) {
   if (node.kind == Kind::kList) {
     node.reject("a list of configurations chains quantizers; give only one");
   }
+  if (const Node* backend = node.given("backend")) {
+    backend->reject(formatted(
+        "attnquant lacks the backend '{}', so its formats are not supported",
+        backend->text()));
+  }
   Config cfg;
   if (const Node* value = node.given("num_bits")) {
     read_num_bits(*value, cfg);
@@ -249,7 +259,6 @@ Config read_config(const Node& node) {
        "trt_high_precision_dtype"});
   refuse(node, "fake_quant", !flag(node, "fake_quant", true));
   refuse(node, "learn_amax", flag(node, "learn_amax", false));
-  refuse(node, "backend", node.given("backend"));
 
   cfg.dynamic = is_dynamic(node);
   cfg.qscheme = read_qscheme(node);

@@ -2,10 +2,11 @@
 #include <attnquant/recipe.h>
 
 #include "base/error.h"
-#include "io/document.h"
-#include "io/file.h"
 #include "recipe/config_io.h"
+#include "recipe/imports.h"
 #include "recipe/words.h"
+
+#include <algorithm>
 
 namespace attnquant {
 namespace detail {
@@ -13,18 +14,16 @@ namespace {
 
 using Kind = Node::Kind;
 
-constexpr size_t kMaxRecipeBytes = size_t{1} << 20;
-constexpr size_t kMaxRecipeValues = 200'000;
+/// ModelOpt's options for how to run an algorithm, not for what it computes.
+constexpr std::string_view kRunningOptions[] = {
+    "layerwise", "distributed_sync", "skip_forward_without_activation_calib"};
 
-void refuse_imports(const Node& node) {
-  for (const Node& child : node.children) {
-    refuse_imports(child);
-  }
-  if (node.key == "$import") {
-    node.reject(
-        "'$import' needs ModelOpt's own files. Write the rules out, or use "
-        "one of the presets, such as Recipe::preset(\"fp8_kv\")");
-  }
+[[noreturn]] void reject_algorithm(const Node& node, std::string_view name) {
+  node.reject(formatted(
+      "attnquant lacks the algorithm '{}'. It has 'max' and 'mse'; to "
+      "calibrate "
+      "otherwise, set 'calibrator' in a rule's cfg",
+      name));
 }
 
 Recipe::Callback search_weight_ranges(const Node& algorithm) {
@@ -42,7 +41,26 @@ Recipe::Callback search_weight_ranges(const Node& algorithm) {
   };
 }
 
+/// Without the options that change nothing here.
+Node essence_of(Node algorithm) {
+  if (const Node* sweep = algorithm.given("fp8_scale_sweep");
+      sweep && sweep->boolean()) {
+    reject_algorithm(*sweep, "mse with fp8_scale_sweep");
+  }
+  std::erase_if(algorithm.children, [](const Node& option) {
+    return option.key == "fp8_scale_sweep" ||
+           std::ranges::count(kRunningOptions, option.key) > 0;
+  });
+  return algorithm;
+}
+
 void read_algorithm(const Node& node, Recipe& recipe) {
+  if (node.kind == Kind::kList) {
+    for (const Node& step : node.items()) {
+      read_algorithm(step, recipe);
+    }
+    return;
+  }
   constexpr std::string_view kAlgorithms[] = {"max", "mse"};
   const Node& method = node.kind == Kind::kMap ? node.at("method") : node;
   if (method.is_null()) {
@@ -52,22 +70,20 @@ void read_algorithm(const Node& node, Recipe& recipe) {
   try {
     algorithm = method.choice(kAlgorithms);
   } catch (const std::exception&) {
-    method.reject_value(
-        "'max' (to calibrate otherwise, set 'calibrator' in a rule's cfg)");
+    reject_algorithm(method, method.text());
   }
+  const Node essence = node.kind == Kind::kMap ? essence_of(node) : node;
   if (algorithm == 1) {
-    recipe.adjust(search_weight_ranges(node));
+    recipe.adjust(search_weight_ranges(essence));
     warn(
         method.place() +
         ": as in ModelOpt, the algorithm 'mse' leaves q, k and v at their "
         "maximum; to search, set 'calibrator: mse_search' in a rule's cfg");
-  } else if (node.kind == Kind::kMap) {
-    // ModelOpt's other options say how to run, not what to compute.
-    for (const Node& option : node.entries()) {
-      if (option.key != "method") {
-        warn(formatted(
-            "{}: the algorithm 'max' ignores this option", option.place()));
-      }
+    return;
+  }
+  for (const Node& option : essence.children) {
+    if (option.key != "method") {
+      warn(option.place() + ": the algorithm 'max' ignores this option");
     }
   }
 }
@@ -84,11 +100,13 @@ Rule read_rule(const Node& node) {
        "note",
        "preset",
        "shared_scale",
-       "optional"});
+       "optional",
+       "cached"});
   Rule rule{.origin = node.place()};
   node.read("quantizer_name", rule.quantizer_name, &Node::text);
   node.read("regex", rule.regex, &Node::text);
   node.read("parent_class", rule.parent_class, &Node::text);
+  node.read("cached", rule.cached, &Node::boolean);
   node.read("enable", rule.enable, &Node::boolean);
   node.read("priority", rule.priority, &Node::integer);
   node.read("note", rule.note, &Node::text);
@@ -147,15 +165,18 @@ bool is_old_item(const Node& item) {
   return only.kind == Kind::kMap && only.key != "cfg";
 }
 
-Recipe read_recipe(std::string_view text, const std::string& source) {
-  const Node root = parse_yaml_or_json(text, source, kMaxRecipeValues);
-  refuse_imports(root);
+Recipe read_recipe(const Node& root) {
   if (root.kind != Kind::kMap) {
     root.reject_value("a recipe: a map with the key 'quant_cfg'");
   }
   if (const Node* version = root.find("version");
       version && version->integer() != 1) {
     version->reject_value("1 for this release of attnquant");
+  }
+  if (const Node* search = root.find("auto_quantize")) {
+    search->reject(
+        "attnquant lacks the algorithm 'auto_quantize'. For keys and values, "
+        "search_recipe does its job");
   }
   // ModelOpt's recipe files put the configuration under 'quantize'.
   const Node* body = root.find("quantize");
@@ -188,17 +209,17 @@ Recipe read_recipe(std::string_view text, const std::string& source) {
 } // namespace detail
 
 Recipe Recipe::load(const std::filesystem::path& path) {
-  return detail::read_recipe(
-      detail::read_file(path, detail::kMaxRecipeBytes), path.string());
+  return detail::read_recipe(detail::load_composed(path, std::nullopt));
+}
+
+Recipe Recipe::load(
+    const std::filesystem::path& path,
+    const std::filesystem::path& import_folder) {
+  return detail::read_recipe(detail::load_composed(path, import_folder));
 }
 
 Recipe Recipe::parse(std::string_view text) {
-  if (text.size() > detail::kMaxRecipeBytes) {
-    detail::fail(
-        "the recipe is larger than the limit of {} MiB",
-        detail::kMaxRecipeBytes >> 20);
-  }
-  return detail::read_recipe(text, "recipe");
+  return detail::read_recipe(detail::parse_composed(text));
 }
 
 } // namespace attnquant

@@ -19,8 +19,46 @@ namespace detail {
 namespace {
 
 constexpr size_t kMaxPatternLength = 512;
+/// Each level multiplies the time by the length of a name.
+constexpr int64_t kMaxLookAheadDepth = 2;
+
+int64_t look_ahead_depth(std::string_view pattern) {
+  // For each open group, how many look-aheads hold its content.
+  std::vector<int64_t> open{0};
+  int64_t deepest = 0;
+  bool is_in_set = false;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const std::string_view rest = pattern.substr(i);
+    if (rest[0] == '\\') {
+      i += rest.starts_with("\\c") ? 2 : 1;
+    } else if (is_in_set) {
+      // A name such as [:alpha:] does not end the set.
+      if (rest.size() > 1 && rest[0] == '[' &&
+          std::string_view(":.=").find(rest[1]) != std::string_view::npos) {
+        i += std::min(rest.find(std::string{rest[1], ']'}, 2), rest.size()) + 1;
+      }
+      is_in_set = rest[0] != ']';
+    } else if (rest[0] == '[') {
+      is_in_set = true;
+    } else if (rest[0] == '(') {
+      open.push_back(
+          open.back() + (rest.starts_with("(?=") || rest.starts_with("(?!")));
+      deepest = std::max(deepest, open.back());
+    } else if (rest[0] == ')' && open.size() > 1) {
+      open.pop_back();
+    }
+  }
+  return deepest;
+}
 
 std::regex compile(const std::string& pattern) {
+  if (look_ahead_depth(pattern) > kMaxLookAheadDepth) {
+    fail(
+        "the regex '{}' nests look-aheads deeper than {}, which could take "
+        "very long; use several rules",
+        pattern,
+        kMaxLookAheadDepth);
+  }
   auto flags = std::regex::ECMAScript;
 #ifdef __GLIBCXX__
   // Rules out exponential backtracking, and with it back-references.
@@ -38,8 +76,9 @@ std::regex compile(const std::string& pattern) {
 }
 
 void validate_rule(const Rule& rule) {
-  if (!rule.quantizer_name && !rule.regex && !rule.op && !rule.parent_class) {
-    fail("a rule needs quantizer_name, regex, op or parent_class");
+  if (!rule.quantizer_name && !rule.regex && !rule.op && !rule.parent_class &&
+      !rule.cached) {
+    fail("a rule needs quantizer_name, regex, op, parent_class or cached");
   }
   if (rule.quantizer_name && rule.regex) {
     fail("give quantizer_name or regex, not both");
@@ -92,6 +131,7 @@ class Matcher {
             matches_wildcard(*rule_.quantizer_name, target.name)) &&
            (!rule_.regex || std::regex_search(target.name, regex_)) &&
            (!rule_.op || rule_.op == target.op) &&
+           (!rule_.cached || rule_.cached == target.is_cached) &&
            (!rule_.parent_class ||
             std::ranges::any_of(target.classes, is_wanted));
   }
@@ -123,6 +163,9 @@ std::string rule_text(const Rule& rule) {
   }
   if (rule.parent_class) {
     conditions.push_back("class " + *rule.parent_class);
+  }
+  if (rule.cached) {
+    conditions.emplace_back(*rule.cached ? "cached" : "not cached");
   }
   return formatted("{} ({})", fmt::join(conditions, ", "), rule.origin);
 }
@@ -199,6 +242,13 @@ std::vector<Setting> apply_recipe(
     if (warns && !used && !rule.optional && rule.enable.value_or(true)) {
       warn(formatted("the rule {} matches no quantizer", rule_text(rule)));
     }
+    if (warns && rule.cached && !rule.optional &&
+        std::ranges::none_of(targets, &Target::is_cached)) {
+      warn(formatted(
+          "for the rule {}, no quantizer is known to be cached. One at the "
+          "product counts only if the calibration loop decodes",
+          rule_text(rule)));
+    }
   }
   for (size_t i = 0; i < targets.size(); ++i) {
     apply_callbacks(recipe, targets[i].name, settings[i]);
@@ -210,6 +260,24 @@ std::vector<Setting> apply_recipe(
 
 bool matches_wildcard(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
+
+bool awaits_scopes(const Recipe& recipe, const std::vector<Target>& targets) {
+  const auto may_have_prefix = [&](const std::string& pattern) {
+    for (size_t end = 1; end < pattern.size(); ++end) {
+      if (std::ranges::any_of(targets, [&](const Target& target) {
+            return matches_wildcard(pattern.substr(end), "." + target.name);
+          })) {
+        return true;
+      }
+    }
+    return false;
+  };
+  return std::ranges::any_of(recipe.rules(), [&](const Rule& rule) {
+    return rule.enable.value_or(true) &&
+           std::ranges::none_of(targets, Matcher(rule)) &&
+           (rule.regex || may_have_prefix(rule.quantizer_name.value_or("")));
+  });
 }
 
 std::vector<Setting> settings_for(

@@ -15,6 +15,8 @@ struct Target {
   std::optional<Op> op;
   /// The class that declares it, and the dynamic class of its parent.
   std::vector<std::string> classes;
+  /// Whether its site's keys or values are known to be cached.
+  bool is_cached = false;
 };
 
 std::vector<Setting> settings_for(
@@ -24,6 +26,10 @@ std::vector<Setting> settings_for(
 /// nothing. Fails if nothing ends up enabled.
 std::vector<Setting> resolve(
     const Recipe& recipe, const std::vector<Target>& targets);
+
+/// Whether a rule that enables matches none of `targets`, but could under the
+/// prefix of a Scope.
+bool awaits_scopes(const Recipe& recipe, const std::vector<Target>& targets);
 
 bool matches_wildcard(const std::string& pattern, const std::string& name);
 

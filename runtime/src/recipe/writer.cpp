@@ -62,6 +62,9 @@ std::string write_rule(const Rule& rule) {
     add("op", name_of(*rule.op, kOpNames));
   }
   add_text("parent_class", rule.parent_class);
+  if (rule.cached) {
+    add("cached", *rule.cached);
+  }
   add_text("preset", rule.preset);
   if (rule.cfg) {
     add("cfg", to_yaml(*rule.cfg));

@@ -8,6 +8,12 @@
 namespace attnquant::detail {
 
 struct Footprint {
+  Footprint& operator+=(const Footprint& other) {
+    values += other.values;
+    bits += other.bits;
+    return *this;
+  }
+
   double values = 0;
   double bits = 0;
 };

@@ -110,11 +110,10 @@ void Groups::check(const at::Tensor& table, const char* what) const {
   for (size_t i = 0; i < std::max(actual.size(), shape.size()); ++i) {
     if (from_end(actual, i) != from_end(shape, i)) {
       fail(
-          "its {} has the shape [{}], but an input of [{}] needs [{}]. What is "
+          "its {} has the shape [{}], but this input needs [{}]. What is "
           "static cannot follow an axis that changes; use 'type: dynamic'",
           what,
           fmt::join(actual, ", "),
-          fmt::join(sizes, ", "),
           fmt::join(shape, ", "));
     }
   }
@@ -178,10 +177,7 @@ void Groups::separate_all() {
 
 int64_t Groups::index_of(int64_t axis) const {
   if (axis < -rank() || axis >= rank()) {
-    fail(
-        "axis {} is out of range for an input of [{}]",
-        axis,
-        fmt::join(sizes, ", "));
+    fail("axis {} is out of range for an input of {} axes", axis, rank());
   }
   return axis < 0 ? axis + rank() : axis;
 }

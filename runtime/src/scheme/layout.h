@@ -27,6 +27,9 @@ class Layout {
   }
 
   /// How many of the axes before the token axis are heads. The rest are batch.
+  bool merges_axes() const {
+    return !canonical_sizes_.empty();
+  }
   int64_t head_axes() const {
     return head_axes_;
   }

@@ -9,6 +9,7 @@
 #include "packed/dispatch.h"
 #include "recipe/writer.h"
 #include "search/knapsack.h"
+#include "workflow/apply.h"
 
 #include <chrono>
 #include <cmath>
@@ -64,7 +65,9 @@ struct Unit {
   /// Follows it, where it leaves its output rotated.
   std::optional<size_t> partner;
   /// One for each candidate.
-  std::vector<Choice> choices;
+  std::vector<Choice> choices = {};
+  /// Likewise, for the sequences of `run` whatever the context.
+  std::vector<Footprint> measured_sizes = {};
 };
 
 /// The candidate of each unit.
@@ -86,8 +89,11 @@ class Search {
             options.candidates.empty() ? default_candidates(members_)
                                        : options.candidates) {}
 
-  SearchResult find() {
-    survey();
+  /// None if `run` opens a new scope, whose quantizers were not listened to.
+  std::optional<SearchResult> find() {
+    if (!survey()) {
+      return std::nullopt;
+    }
     // A mix is measured whole, since harms only roughly add up. So is each
     // candidate that fits, and the result is never worse than these.
     std::vector<Mix> finalists(1);
@@ -113,7 +119,11 @@ class Search {
       const Mix& mix = finalists[i];
       const OutputError error = measure(states_of(mix));
       if (i == 0 || harm_of(error) < harm_of(best.output)) {
-        best = {recipe_for(mix), bits_of(mix) / values_, error};
+        best = {
+            recipe_for(mix),
+            bits_of(mix) / values_,
+            error,
+            measured_bits_of(mix)};
       }
     }
     if (std::isinf(harm_of(best.output))) {
@@ -138,14 +148,63 @@ class Search {
     return bits;
   }
 
+  double measured_bits_of(const Mix& mix) const {
+    Footprint size;
+    for (size_t i = 0; i < units_.size(); ++i) {
+      size += units_[i].measured_sizes[mix[i]];
+    }
+    return size.bits / size.values;
+  }
+
+  void choose_units(
+      const std::vector<Member>& marked, const Recorder& recorder) {
+    const std::vector<Tally>& tallies = recorder.tallies();
+    std::vector<size_t> wanted;
+    for (size_t i = 0; i < marked.size(); ++i) {
+      const Member& member = marked[i];
+      if (!member.site().is_key_or_value() ||
+          !matches_wildcard(options_.quantizer_name, member.target.name)) {
+        continue;
+      }
+      if (tallies[i].was_called()) {
+        wanted.push_back(i);
+      } else if (!member.has_scopes) {
+        warn("`run` never reaches " + member.target.name + ", so it stays off");
+      }
+    }
+    for (const size_t i : cache_members(marked, wanted)) {
+      units_.push_back(
+          {i, marked[i].sibling(marked[i].site().rotation_partner())});
+      values_ += tallies[i].footprint({}, options_.context).values;
+    }
+    if (units_.size() < wanted.size()) {
+      warn(formatted(
+          "{} of {} k and v quantizers were not seen to be cached, so they "
+          "stay off and out of the budget. To choose others, set "
+          "`quantizer_name`",
+          wanted.size() - units_.size(),
+          wanted.size()));
+    }
+    if (units_.empty()) {
+      fail(
+          "`run` reaches no k_bmm_quantizer or v_bmm_quantizer{}",
+          options_.quantizer_name == "*"
+              ? ""
+              : " that matches " + options_.quantizer_name);
+    }
+  }
+
   /// Runs the float model twice. Finds the units, what their choices take, and
-  /// the output's padding.
-  void survey() {
+  /// the output's padding. False if it finds a new scope.
+  bool survey() {
     const std::vector<State> off = states_off();
     Recorder recorder(off);
     {
       const AttachedProbe probe(members_, recorder);
       reference_ = keep_reference(run_with(off));
+      if (has_new_scopes(members_)) {
+        return false;
+      }
       probe.warn_of_strays();
       recorder.start_run(/*is_tallied=*/true);
       if (!repeats(reference_, run_with(off))) {
@@ -154,23 +213,9 @@ class Search {
     }
     real_rows_ = recorder.trace().real_rows(reference_);
     const std::vector<Tally>& tallies = recorder.tallies();
-    std::vector<Target> targets;
-    for (size_t i = 0; i < members_.size(); ++i) {
-      targets.push_back(members_[i].target);
-      const Site& site = members_[i].site();
-      if (!site.is_key_or_value()) {
-        continue;
-      }
-      if (!tallies[i].was_called()) {
-        warn("`run` never reaches " + targets[i].name + ", so it stays off");
-        continue;
-      }
-      units_.push_back({i, members_[i].sibling(site.rotation_partner()), {}});
-      values_ += tallies[i].footprint({}, options_.context).values;
-    }
-    if (units_.empty()) {
-      fail("`run` reaches no k_bmm_quantizer or v_bmm_quantizer");
-    }
+    const std::vector<Member> marked = recorder.caches().mark(members_);
+    const std::vector<Target> targets = targets_of(marked);
+    choose_units(marked, recorder);
 
     bool hides_a_window = false;
     for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
@@ -181,20 +226,22 @@ class Search {
           if (!setting.shared_scale.empty()) {
             fail("a shared scale cannot be kept in a mix; remove it");
           }
+          const Tally& tally = tallies[unit.member];
           unit.choices.push_back(
-              {tallies[unit.member].footprint(setting, options_.context).bits});
-          hides_a_window |= setting.enable && setting.cfg.keep_last > 0 &&
-                            !tallies[unit.member].grows;
+              {tally.footprint(setting, options_.context).bits});
+          unit.measured_sizes.push_back(tally.lengths.footprint(setting));
+          hides_a_window |= setting.enable && setting.cfg.keep_last > 0;
         }
       });
     }
     require_reachable_budget();
-    if (hides_a_window) {
+    if (hides_a_window && !recorder.caches().saw_decoding()) {
       warn(
           "a candidate keeps the latest tokens exact, but `run` does not "
           "decode, so only its last positions gain from that. The mix may not "
           "suit a decoder; let `run` go token by token");
     }
+    return true;
   }
 
   /// Their names let token masks find them.
@@ -237,6 +284,8 @@ class Search {
     });
     const std::function<void()> loop = [&] {
       snapshot_.rewind();
+      const at::AutoGradMode gradients(
+          options_.loop && at::GradMode::is_enabled());
       options_.loop ? options_.loop() : void(run_());
     };
     at_place(place_of(candidate), [&] {
@@ -245,7 +294,8 @@ class Search {
     std::vector<State>& states = calibrated_.emplace_back();
     for (const Member& member : members_) {
       states.push_back(member.quantizer->state());
-      if (states.back().setting.note == kUnreachedNote) {
+      if (const std::string& note = states.back().setting.note;
+          note == kUnreachedNote || note == kLateScopeNote) {
         fail("`loop` never reached {}, but `run` does", member.target.name);
       }
     }
@@ -346,7 +396,11 @@ SearchResult search_recipe(
         options.bits);
   }
   check_context(options.context);
-  return Search(model, run, options).find();
+  for (;;) {
+    if (auto result = Search(model, run, options).find()) {
+      return *std::move(result);
+    }
+  }
 }
 
 } // namespace attnquant

@@ -15,6 +15,18 @@ std::vector<Target> targets_of(const std::vector<Member>& members);
 /// Checks that the settings fit together. The states are ready to calibrate.
 std::vector<State> plan_states(
     const std::vector<Member>& members, const std::vector<Setting>& settings);
+/// Of settings that work, but hardly as they were meant.
+void warn_of_doubts(
+    const std::vector<Member>& members, const std::vector<State>& states);
+
+/// Whether the calls of a quantizer should be watched for a wide Spread.
+bool may_spread(const Member& member, const State& state);
+
+/// The same checks as in `plan_states`, for a file's.
+void check_saved(
+    const std::vector<Member>& members,
+    std::vector<State>& states,
+    const std::filesystem::path& path);
 
 struct Drift {
   /// Not in the file, so they are off.
@@ -23,10 +35,11 @@ struct Drift {
   std::vector<std::string> rotated_back;
 };
 
-/// Gives each member its entry of the file.
+/// Gives each member its entry of the file, and each scope its entries when it
+/// is next used.
 Drift install_saved(
     const std::vector<Member>& members,
-    const States& saved,
+    const std::shared_ptr<const States>& saved,
     const std::filesystem::path& path);
 
 void warn_of_gained(

@@ -1,6 +1,7 @@
 #include <attnquant/calibrate.h>
 
 #include "base/error.h"
+#include "model/cache_watch.h"
 #include "model/collection.h"
 #include "model/drift.h"
 #include "model/links.h"
@@ -11,6 +12,7 @@
 #include "packed/dispatch.h"
 #include "recipe/words.h"
 #include "workflow/apply.h"
+#include "workflow/scope_plans.h"
 
 #include <fmt/ranges.h>
 
@@ -20,31 +22,43 @@ namespace attnquant {
 namespace detail {
 namespace {
 
+constexpr std::string_view kGaveNoTokens =
+    "gave nothing but padding and the tokens of keep_first to these quantizers";
+
 void require_data(const std::vector<State>& states, const char* explanation) {
   std::vector<std::string> unreached;
+  std::vector<std::string> starved;
   for (const State& state : states) {
     if (state.calibrates() && !state.observer.has_data()) {
-      unreached.push_back(state.name);
+      (state.was_offered_data ? starved : unreached).push_back(state.name);
     }
   }
   if (!unreached.empty()) {
     fail("{}: {}", explanation, fmt::join(unreached, ", "));
   }
+  if (!starved.empty()) {
+    fail(
+        "the calibration loop {}: {}. Calibrate on longer inputs",
+        kGaveNoTokens,
+        fmt::join(starved, ", "));
+  }
 }
 
-/// Runs `loop` with the quantizers in `states`, and takes those back.
-void run_pass(
-    const std::vector<Member>& members,
-    std::vector<State>& states,
-    const std::function<void()>& loop) {
+void set_states(
+    const std::vector<Member>& members, const std::vector<State>& states) {
   for (size_t i = 0; i < members.size(); ++i) {
     members[i].quantizer->set_state(states[i]);
   }
-  loop();
-  for (size_t i = 0; i < members.size(); ++i) {
-    states[i] = members[i].quantizer->state();
-    at_place(states[i].name, [&] { states[i].observer.settle(); });
+}
+
+std::vector<State> observed_states(const std::vector<Member>& members) {
+  std::vector<State> states;
+  states.reserve(members.size());
+  for (const Member& member : members) {
+    State& state = states.emplace_back(member.quantizer->state());
+    at_place(state.name, [&] { state.observer.settle(); });
   }
+  return states;
 }
 
 void run_search(
@@ -55,11 +69,14 @@ void run_search(
   for (State& state : second) {
     if (state.searches()) {
       state.observer.start_search();
+      state.was_offered_data = false;
     } else {
       state.setting.enable = false;
     }
   }
-  run_pass(members, second, loop);
+  set_states(members, second);
+  loop();
+  second = observed_states(members);
   require_data(
       second,
       "mse_search runs the calibration loop twice, and the second run did not "
@@ -92,9 +109,41 @@ void disable_unused_biases(
   }
 }
 
-/// A loop need not reach a site that the project has gained since it was
-/// written. The site is turned off whole, and keeps its rotations, so that
-/// nothing in it lacks a partner.
+/// A site is turned off whole, and keeps its rotations, so that nothing in it
+/// lacks a partner. Returns the names of those that were on.
+std::vector<std::string> disable_site(
+    const Member& member, std::vector<State>& states, const char* note) {
+  std::vector<std::string> names;
+  for (const auto& [role, sibling] : member.site_members) {
+    if (Setting& setting = states[sibling].setting; setting.enable) {
+      setting.enable = false;
+      setting.note = note;
+      names.push_back(states[sibling].name);
+    }
+  }
+  return names;
+}
+
+/// A loop need not reach a site outside its scopes, nor in every scope that the
+/// program has once had.
+void disable_other_scopes(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  if (std::ranges::none_of(states, &Observer::has_data, &State::observer)) {
+    return;
+  }
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Member& member = members[i];
+    if (states[i].calibrates() && !states[i].observer.has_data() &&
+        (member.has_scopes || member.is_scoped())) {
+      disable_site(
+          member,
+          states,
+          member.has_scopes ? kOnlyInScopesNote : kLateScopeNote);
+    }
+  }
+}
+
+/// Nor need it reach a site that the project has gained since it was written.
 void disable_gained_sites(
     const std::vector<Member>& members, std::vector<State>& states) {
   std::vector<size_t> reached;
@@ -110,54 +159,97 @@ void disable_gained_sites(
   }
   std::vector<std::string> names;
   for (const size_t i : unreached) {
-    for (const auto& [role, sibling] : members[i].site_members) {
-      if (Setting& setting = states[sibling].setting; setting.enable) {
-        setting.enable = false;
-        setting.note = kUnreachedNote;
-        names.push_back(states[sibling].name);
-      }
-    }
+    std::ranges::move(
+        disable_site(members[i], states, kUnreachedNote),
+        std::back_inserter(names));
   }
   warn(formatted(
-      "the calibration loop never reached these quantizers, so they stay off: "
-      "{}. Reach them, or disable them with a rule",
+      "the calibration loop {}, so they stay off: {}. Reach them, or disable "
+      "them with a rule",
+      std::ranges::all_of(
+          unreached, [&](size_t i) { return states[i].was_offered_data; })
+          ? kGaveNoTokens
+          : "never reached these quantizers",
       fmt::join(names, ", ")));
 }
 
+/// Where a class has several objects, each is taken for a layer already.
+void watch_spreads(
+    const std::vector<Member>& members, std::vector<State>& states) {
+  const auto declaration = [&](size_t i) {
+    const Quantizer& quantizer = *members[i].quantizer;
+    return std::pair(quantizer.owner_class(), quantizer.member_name());
+  };
+  std::map<std::pair<std::string, std::string>, int64_t> objects;
+  for (size_t i = 0; i < members.size(); ++i) {
+    objects[declaration(i)] += !members[i].is_scoped();
+  }
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (may_spread(members[i], states[i]) && objects[declaration(i)] == 1) {
+      states[i].spread.watch();
+    }
+  }
+}
+
+void warn_of_spreads(const std::vector<State>& states) {
+  std::vector<std::pair<std::string, Spread::Extremes>> wide;
+  for (const State& state : states) {
+    if (const auto extremes = state.spread.if_wide()) {
+      wide.emplace_back(state.name, *extremes);
+    }
+  }
+  if (!wide.empty()) {
+    warn(describe_spreads(wide));
+  }
+}
+
+void warn_of_overflows(const std::vector<State>& states) {
+  std::vector<std::string> faults;
+  for (const State& state : states) {
+    if (const auto fault = state.overflow.fault(state.setting.cfg)) {
+      faults.push_back(formatted("{}: {}", state.name, *fault));
+    }
+  }
+  if (faults.size() == 1) {
+    warn(faults[0]);
+  } else if (!faults.empty()) {
+    warn(formatted(
+        "{}. {} more quantizers are out of range",
+        faults[0],
+        faults.size() - 1));
+  }
+}
+
+/// The lists grow by the scopes that `loop` opens.
 void calibrate(
-    const std::vector<Member>& members,
+    std::vector<Member>& members,
     std::vector<State>& states,
     const std::function<void()>& loop) {
   const std::function<void()> pass =
       loop ? loop : [&] { observe_weights(members); };
   {
     const StrayWatch watch;
-    run_pass(members, states, pass);
+    watch_spreads(members, states);
+    set_states(members, states);
+    pass();
+    list_scopes(members);
+    states = observed_states(members);
     if (loop) {
       watch.warn_of_strays();
+      warn_of_spreads(states);
+      warn_of_overflows(states);
       disable_unused_biases(members, states);
+      disable_other_scopes(members, states);
       disable_gained_sites(members, states);
     }
   }
   require_data(
       states,
       loop ? "the calibration loop must reach every enabled static quantizer, "
-             "or a rule must disable it. Padding and the tokens of keep_first "
-             "do not count. It never reached"
+             "or a rule must disable it. It never reached"
            : "quantize needs a calibration loop for");
   if (std::ranges::any_of(states, &State::searches)) {
     run_search(members, states, pass);
-  }
-}
-
-void warn_of_lone_scales(const std::vector<State>& states) {
-  for (const auto& [label, group] : scale_groups(states)) {
-    if (group.size() == 1) {
-      warn(formatted(
-          "the shared scale '{}' has only one enabled quantizer, {}",
-          label,
-          states[group.front()].name));
-    }
   }
 }
 
@@ -187,9 +279,27 @@ std::vector<State> plan_states(
     throw_error(*fault);
   }
   close_packed_rotations(members, states);
-  warn_of_lone_scales(states);
-  warn_of_statistics_across_new_tokens(members, states);
   return states;
+}
+
+void warn_of_doubts(
+    const std::vector<Member>& members, const std::vector<State>& states) {
+  for (const auto& [label, group] : scale_groups(states)) {
+    if (group.size() == 1) {
+      warn(formatted(
+          "the shared scale '{}' has only one enabled quantizer, {}",
+          label,
+          states[group.front()].name));
+    }
+  }
+  warn_of_statistics_across_new_tokens(members, states);
+}
+
+bool may_spread(const Member& member, const State& state) {
+  const Site& site = member.site();
+  return !member.is_scoped() && state.calibrates() &&
+         state.scheme().calibrates_range &&
+         (site.is_key_or_value() || site.role == Role::kQuery);
 }
 
 } // namespace detail
@@ -197,12 +307,30 @@ std::vector<State> plan_states(
 void quantize(
     ModelRef model, const Recipe& recipe, const std::function<void()>& loop) {
   using namespace detail;
-  const std::vector<Member> members = require_members(model);
+  std::vector<Member> members = require_members(model);
   TakeOver take_over(members);
-  std::vector<State> states =
-      plan_states(members, resolve(recipe, targets_of(members)));
+  if (loop && std::ranges::any_of(recipe.rules(), [](const Rule& rule) {
+        return rule.cached.has_value();
+      })) {
+    members = find_caches(model, loop);
+  }
+  const std::vector<Target> targets = targets_of(members);
+  const bool awaits = program_has_scopes && awaits_scopes(recipe, targets);
+  std::vector<State> states = plan_states(
+      members,
+      awaits ? settings_for(recipe, targets) : resolve(recipe, targets));
+  warn_of_doubts(members, states);
+  const auto kept_recipe = std::make_shared<const Recipe>(recipe);
+  plan_scopes(members, states, {kept_recipe, /*is_calibrating=*/true});
   Transaction transaction(members);
   calibrate(members, states, loop);
+  if (awaits && loop) {
+    resolve(recipe, targets_of(members));
+  } else if (
+      awaits &&
+      std::ranges::none_of(states, &Setting::enable, &State::setting)) {
+    warn("the recipe enables no quantizer until a Scope that it names appears");
+  }
   for (State& state : states) {
     const Statistics statistics = state.calibrates()
                                       ? state.observer.result(state.setting.cfg)
@@ -210,6 +338,7 @@ void quantize(
     state = State(state.name, state.setting, statistics);
   }
   unite_ranges(states);
+  plan_scopes(members, states, {kept_recipe});
   for (size_t i = 0; i < members.size(); ++i) {
     install(*members[i].quantizer, states[i]);
   }
@@ -231,6 +360,7 @@ void unfreeze_observers(ModelRef model) {
   const std::vector<Member> members = require_members(model);
   Transaction transaction(members);
   bool any = false;
+  const auto has_warned_of_clones = std::make_shared<std::atomic<bool>>();
   for (const Member& member : members) {
     State state = member.quantizer->state();
     const Config& cfg = state.setting.cfg;
@@ -251,6 +381,8 @@ void unfreeze_observers(ModelRef model) {
           name_of(cfg.calibrator.method, kCalibratorNames));
     }
     state.mode = Mode::kTraining;
+    state.is_clone = false;
+    state.has_warned_of_clones = has_warned_of_clones;
     state.observer = Observer(state.statistics());
     member.quantizer->set_state(std::move(state));
     any = true;

@@ -65,6 +65,12 @@ class Exporter {
     if (grid.has_two_levels()) {
       divisor =
           options_.nvfp4_as_fp8_scale ? kE4M3.max : grid.two_level_divisor();
+      if (!options_.nvfp4_as_fp8_scale && !options_.nvfp4_as_simulated) {
+        doubts_.insert(
+            "the NVFP4 scales are amax / 2688, as simulated, but serving "
+            "engines expect amax / 448 in these keys, which is 6 times as "
+            "much. Set nvfp4_as_fp8_scale for them, or nvfp4_as_simulated");
+      }
     }
     // The simulation also takes 1 for an empty range, and engines refuse 0.
     amax = amax.masked_fill(amax <= kTinyAmax, 1);
@@ -72,6 +78,16 @@ class Exporter {
         stem + "scale", divide(amax, divisor).clamp_min(options_.min_scale));
     if (cfg.bias) {
       put(stem + "bias", state.statistics().bias);
+      doubts_.insert(
+          "common engines ignore k_bias and v_bias, and the scales then clip, "
+          "since they are for values less the bias. Check that yours reads "
+          "them, or take a recipe without a bias");
+    }
+    if (amax.numel() > 1) {
+      doubts_.insert(
+          "common engines take one scale for each tensor, and refuse one for "
+          "each head or channel. Check that yours reads them, or take a recipe "
+          "without 'axis'");
     }
     const std::string formula =
         options_.min_scale > 0
@@ -86,7 +102,11 @@ class Exporter {
 
   Safetensors finish() {
     if (file_.tensors.empty()) {
-      fail("no k or v quantizer is enabled; call quantize first");
+      fail(
+          "no k or v quantizer{} is enabled; call quantize first",
+          options_.quantizer_name == "*"
+              ? ""
+              : " that matches " + options_.quantizer_name);
     }
     file_.metadata = {{"format", "pt"}, {"attnquant_scales_version", "1"}};
     describe("kv_cache_quant_algo", algorithms_);
@@ -95,6 +115,9 @@ class Exporter {
       const std::string keys = formatted("{}", fmt::join(rotated_, ", "));
       file_.metadata["hadamard_rotated"] = keys;
       warn("these scales hold only in an engine that rotates too: " + keys);
+    }
+    for (const std::string_view doubt : doubts_) {
+      warn(std::string(doubt));
     }
     return std::move(file_);
   }
@@ -132,6 +155,7 @@ class Exporter {
   std::map<std::string, std::string> algorithms_;
   std::map<std::string, std::string> formulas_;
   std::vector<std::string> rotated_;
+  std::set<std::string_view> doubts_;
 };
 
 } // namespace
@@ -145,17 +169,21 @@ void export_kv_scales(
   if (!std::isfinite(options.min_scale) || options.min_scale < 0) {
     fail("min_scale must be finite and not negative");
   }
+  if (options.nvfp4_as_fp8_scale && options.nvfp4_as_simulated) {
+    fail("set nvfp4_as_fp8_scale or nvfp4_as_simulated, not both");
+  }
   Exporter exporter(options);
   std::vector<std::string> disabled;
   for (const Member& member : require_members(model)) {
     const std::string& name = member.target.name;
-    if (!member.site().is_key_or_value()) {
+    if (!member.site().is_key_or_value() ||
+        !matches_wildcard(options.quantizer_name, name)) {
       continue;
     }
     const State state = settled_state(*member.quantizer);
     if (state.setting.enable) {
       at_place(name, [&] { exporter.add(key_stem(member), state); });
-    } else {
+    } else if (!member.has_scopes) {
       disabled.push_back(name);
     }
   }

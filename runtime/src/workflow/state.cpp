@@ -10,11 +10,13 @@
 #include "packed/dispatch.h"
 #include "recipe/words.h"
 #include "workflow/apply.h"
+#include "workflow/scope_plans.h"
 #include "workflow/state_file.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 namespace attnquant {
 namespace detail {
@@ -80,18 +82,33 @@ void merge(State& total, const State& shard) {
 void install_all(
     const std::vector<Member>& members,
     std::vector<State> states,
-    const std::filesystem::path& source) {
-  at_place(source.string(), [&] {
-    check_links(members, states);
-    check_exact_tokens(members, states, packed::is_available);
-  });
-  // Earlier releases wrote such files, and they must still open.
-  if (const auto fault = find_uncancelled_rotation(members, states)) {
-    warn(source.string() + ": " + *fault);
-  }
-  close_packed_rotations(members, states);
+    const ScopeSource& source) {
+  check_saved(members, states, source.file);
+  plan_scopes(members, states, source);
   for (size_t i = 0; i < members.size(); ++i) {
     install(*members[i].quantizer, states[i]);
+  }
+}
+
+/// Gives the quantizers their stand-ins for the scopes that the file has them
+/// in. `key_of` maps a name in the model to one in the file.
+void open_saved_scopes(
+    const std::vector<Member>& members,
+    const States& saved,
+    const std::function<std::string(const std::string&)>& key_of) {
+  std::set<std::string> scopes;
+  for (const auto& [name, state] : saved) {
+    scopes.insert(state.scope);
+  }
+  scopes.erase("");
+  for (const std::string& scope : scopes) {
+    for (const Member& member : members) {
+      const std::string name = scoped_name(scope, member.target.name);
+      const auto entry = saved.find(key_of ? key_of(name) : name);
+      if (entry != saved.end() && entry->second.scope == scope) {
+        member.quantizer->in_scope(scope);
+      }
+    }
   }
 }
 
@@ -125,20 +142,20 @@ void follow_ties(const std::vector<bool>& loaded, std::vector<State>& states) {
   }
 }
 
-/// Makes each quantizer whose rotation a `lost` one cancelled undo it itself.
-/// Its scales are those of rotated values, and so still hold. Returns the
-/// names.
-std::vector<std::string> rotate_back_without(
-    const States& lost,
+/// Makes each quantizer whose rotation a lost one cancelled undo it itself. Its
+/// scales are those of rotated values, and so still hold. Returns the names.
+std::vector<std::string> rotate_back_without_partner(
+    const States& saved,
     const std::vector<Member>& members,
     std::vector<State>& states) {
   std::vector<std::string> names;
   for (size_t i = 0; i < members.size(); ++i) {
     const auto role = members[i].site().rotation_partner();
     const auto partner =
-        role ? lost.find(members[i].site_name() + Site().name_of(*role))
-             : lost.end();
-    if (partner == lost.end() || !partner->second.scheme().leaves_rotated) {
+        role && !members[i].sibling(role)
+            ? saved.find(members[i].site_name() + Site().name_of(*role))
+            : saved.end();
+    if (partner == saved.end() || !partner->second.scheme().leaves_rotated) {
       continue;
     }
     Setting setting = states[i].setting;
@@ -154,7 +171,7 @@ std::vector<std::string> rotate_back_without(
 }
 
 void warn_of_lost(
-    const States& lost,
+    const std::vector<std::string>& lost,
     const std::vector<std::string>& rotated_back,
     const std::filesystem::path& path) {
   if (lost.empty()) {
@@ -163,7 +180,7 @@ void warn_of_lost(
   std::string text = formatted(
       "{} has quantizers that the model no longer has, so they are skipped: {}",
       path.string(),
-      fmt::join(names_of(lost), ", "));
+      fmt::join(lost, ", "));
   if (!rotated_back.empty()) {
     text += formatted(
         ". Without them, these undo their own rotation: {}",
@@ -172,33 +189,42 @@ void warn_of_lost(
   warn(text);
 }
 
-States without(States saved, const std::vector<Member>& members) {
-  for (const Member& member : members) {
-    saved.erase(member.target.name);
-  }
-  return saved;
-}
-
 } // namespace
+
+void check_saved(
+    const std::vector<Member>& members,
+    std::vector<State>& states,
+    const std::filesystem::path& path) {
+  at_place(path.string(), [&] {
+    check_links(members, states);
+    check_exact_tokens(members, states, packed::is_available);
+  });
+  // Earlier releases wrote such files, and they must still open.
+  if (const auto fault = find_uncancelled_rotation(members, states)) {
+    warn(path.string() + ": " + *fault);
+  }
+  close_packed_rotations(members, states);
+}
 
 Drift install_saved(
     const std::vector<Member>& members,
-    const States& saved,
+    const std::shared_ptr<const States>& saved,
     const std::filesystem::path& path) {
   Drift drift;
   std::vector<State> states;
   for (const Member& member : members) {
     const std::string& name = member.target.name;
-    if (const auto entry = saved.find(name); entry != saved.end()) {
+    if (member.is_scoped()) {
+      states.emplace_back().is_derived = true;
+    } else if (const auto entry = saved->find(name); entry != saved->end()) {
       states.push_back(entry->second);
     } else {
       states.emplace_back(name, Setting{.note = kUnsavedNote}, Statistics());
       drift.gained.push_back(name);
     }
   }
-  drift.rotated_back =
-      rotate_back_without(without(saved, members), members, states);
-  install_all(members, states, path);
+  drift.rotated_back = rotate_back_without_partner(*saved, members, states);
+  install_all(members, states, {.saved = saved, .file = path});
   return drift;
 }
 
@@ -228,27 +254,40 @@ void load_state(ModelRef model, const std::filesystem::path& path) {
   using namespace detail;
   const std::vector<Member> members = require_members(model);
   TakeOver take_over(members);
-  const States saved = read_state_file(path);
-  const States lost = without(saved, members);
-  std::vector<std::string> names;
+  const auto saved = std::make_shared<const States>(read_state_file(path));
+  std::set<std::string> names;
   std::vector<size_t> found;
   std::vector<size_t> gained;
   for (size_t i = 0; i < members.size(); ++i) {
-    const std::string& name = names.emplace_back(members[i].target.name);
-    (saved.contains(name) ? found : gained).push_back(i);
+    if (const std::string& name = members[i].target.name;
+        !members[i].is_scoped()) {
+      names.insert(name);
+      (saved->contains(name) ? found : gained).push_back(i);
+    }
   }
-  const auto is_lost = [&](const auto& entry) {
-    return may_be_lost(model, members, entry.first);
+  std::vector<std::string> saved_names;
+  std::vector<std::string> lost;
+  for (const auto& [name, state] : *saved) {
+    if (state.scope.empty()) {
+      saved_names.push_back(name);
+      if (!names.contains(name)) {
+        lost.push_back(name);
+      }
+    }
+  }
+  const auto is_lost = [&](const std::string& name) {
+    return may_be_lost(model, members, name);
   };
   if (!may_be_gained(members, found, gained, Extent::kQuantizer) ||
       !std::ranges::all_of(lost, is_lost)) {
     require_same_names(
-        names,
-        names_of(saved),
+        {names.begin(), names.end()},
+        saved_names,
         path.string() + ": its quantizers are not the model's");
   }
   Transaction transaction(members);
   const Drift drift = install_saved(members, saved, path);
+  open_saved_scopes(members, *saved, {});
   transaction.commit();
   take_over.commit();
   warn_of_gained(drift.gained, path);
@@ -260,9 +299,11 @@ void load_scales(
     const std::filesystem::path& path,
     const LoadOptions& options) {
   using namespace detail;
-  const std::vector<Member> members = require_members(model);
+  std::vector<Member> members = require_members(model);
   TakeOver take_over(members);
   const States saved = read_state_file(path);
+  open_saved_scopes(members, saved, options.rename);
+  list_scopes(members);
   std::vector<State> states;
   std::vector<bool> loaded;
   std::vector<size_t> found;
@@ -308,7 +349,7 @@ void load_scales(
     follow_ties(loaded, states);
   });
   Transaction transaction(members);
-  install_all(members, states, path);
+  install_all(members, states, {.file = path});
   transaction.commit();
   take_over.commit();
   warn_of_gained(missing, path);

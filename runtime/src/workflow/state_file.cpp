@@ -56,7 +56,8 @@ Setting read_setting(const Node& node) {
        "note",
        "range_shape",
        "shared_scale",
-       "fixed"});
+       "fixed",
+       "scope"});
   const Node* shared_scale = node.find("shared_scale");
   return {
       node.at("enable").boolean(),
@@ -66,14 +67,18 @@ Setting read_setting(const Node& node) {
       shared_scale ? shared_scale->text() : ""};
 }
 
-void check_values(const Array& array, const StatisticKey& key) {
+void check_values(
+    const Array& array, const StatisticKey& key, const Config& cfg) {
+  const Grid grid = Scheme(cfg).grid;
   if (array.values.empty()) {
     fail("it is empty");
   }
   for (const float value : array.values) {
     if (!std::isfinite(value) ||
         (key.member == &Statistics::amax && value < 0) ||
-        (key.member == &Statistics::scale && value <= 0)) {
+        (key.member == &Statistics::scale && value <= 0) ||
+        (key.member == &Statistics::zero_point &&
+         std::clamp(std::round(value), grid.lo, grid.hi) != value)) {
       fail("it cannot hold the value {}", value);
     }
   }
@@ -84,7 +89,7 @@ at::Tensor read_table(
     const StatisticKey& key,
     const Config& cfg,
     const std::vector<int64_t>& range) {
-  check_values(array, key);
+  check_values(array, key, cfg);
   if (!is_range(key)) {
     return at::tensor(array.values).reshape(array.shape);
   }
@@ -99,7 +104,24 @@ at::Tensor read_table(
       !is_single && (scheme.has_dynamic_blocks || scheme.has_fixed_range)) {
     fail("it must be a single value");
   }
+  const auto axes =
+      std::ranges::count_if(range, [](int64_t size) { return size != 1; });
+  if (!cfg.blocks && axes > std::ssize(cfg.axis)) {
+    fail(
+        "its shape is [{}], which no input can fit with 'axis: [{}]'",
+        fmt::join(range, ", "),
+        fmt::join(cfg.axis, ", "));
+  }
   return at::tensor(array.values).reshape(range);
+}
+
+std::vector<std::string> keys_of(const Node& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.children.size());
+  for (const Node& entry : map.children) {
+    keys.push_back(entry.key);
+  }
+  return keys;
 }
 
 const std::string& quantizers_of(
@@ -196,6 +218,12 @@ States read_state_file(const std::filesystem::path& path) {
     State& state = states[node.key] = {node.key, setting, statistics};
     const Node* fixed = node.find("fixed");
     state.is_fixed = fixed && fixed->boolean();
+    if (const Node* scope = node.find("scope")) {
+      state.scope = scope->text();
+      if (!node.key.starts_with(scoped_name(state.scope, ""))) {
+        fail("{}: {} is not in its scope, '{}'", source, node.key, state.scope);
+      }
+    }
   }
   return states;
 }
@@ -203,7 +231,7 @@ States read_state_file(const std::filesystem::path& path) {
 StoredState stored(const State& state) {
   const Statistics statistics = state.statistics();
   StoredState result{
-      state.setting, state.is_fixed, range_shape(statistics), {}};
+      state.setting, state.is_fixed, range_shape(statistics), {}, state.scope};
   for (const StatisticKey& key : statistic_keys()) {
     if (is_saved(state.setting, key)) {
       Array& array = result.tables[key.name] = to_array(statistics.*key.member);
@@ -242,15 +270,28 @@ void write_state_file(
     if (!setting.shared_scale.empty()) {
       entry.emplace_back("shared_scale", setting.shared_scale);
     }
+    if (!state.scope.empty()) {
+      entry.emplace_back("scope", state.scope);
+    }
     quantizers.emplace_back(name, std::move(entry));
-    for (const auto& [key, array] : state.tables) {
-      file.tensors[key_of(name, key)] = array;
+    for (const StatisticKey& key : statistic_keys()) {
+      if (const auto table = state.tables.find(key.name);
+          table != state.tables.end()) {
+        // What would not load is not written.
+        at_place(key_of(name, key.name), [&] {
+          check_values(table->second, key, setting.cfg);
+        });
+        file.tensors[key_of(name, key.name)] = table->second;
+      }
     }
   }
+  const std::string settings = Json(std::move(quantizers)).dump();
+  require_same_names(
+      names_of(states),
+      keys_of(parse_json(settings, path.string(), kMaxHeaderValues)),
+      path.string() + ": names that are not UTF-8 cannot be saved");
   file.metadata = {
-      {"format", "pt"},
-      {kVersionKey, kVersion},
-      {kQuantizersKey, Json(std::move(quantizers)).dump()}};
+      {"format", "pt"}, {kVersionKey, kVersion}, {kQuantizersKey, settings}};
   write_file(path, at_place(path.string(), [&] { return serialize(file); }));
 }
 

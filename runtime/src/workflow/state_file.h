@@ -21,6 +21,7 @@ struct StoredState {
   std::vector<int64_t> range_shape;
   /// By the name of their StatisticKey.
   std::map<std::string, Array> tables;
+  std::string scope;
 };
 
 StoredState stored(const State& state);

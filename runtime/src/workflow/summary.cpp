@@ -49,24 +49,38 @@ std::string amax_of(const State& state) {
       "{:.4g}..{:.4g} ({})", amax.min().item<float>(), largest, amax.numel());
 }
 
+/// The one that matches the bracket at `close`, or npos. Both a regex and a
+/// path may hold others.
+size_t opening_bracket(const std::string& text, size_t close) {
+  int64_t depth = 0;
+  for (size_t i = close; i < text.size(); --i) {
+    depth += int{text[i] == ')'} - int{text[i] == '('};
+    if (depth == 0) {
+      return i;
+    }
+  }
+  return std::string::npos;
+}
+
 /// Names each recipe file briefly in its rules, and in full once.
 class RecipeFiles {
  public:
   /// `rule` is "<conditions> (<path>:<line>)", and perhaps a preset's name.
   /// A state file keeps only this text, so the path has to be found in it.
   std::string shorten(const std::string& rule) {
-    const size_t open = rule.find(" (");
+    const size_t close = rule.rfind(')');
+    const size_t open = opening_bracket(rule, close);
     const size_t slash = rule.rfind('/');
-    const size_t colon = rule.rfind(':', rule.rfind(')'));
+    const size_t colon = rule.rfind(':', close);
     if (slash == std::string::npos || colon == std::string::npos ||
         open > slash || slash > colon) {
       return rule;
     }
-    const std::string path = rule.substr(open + 2, colon - open - 2);
+    const std::string path = rule.substr(open + 1, colon - open - 1);
     const std::string name = rule.substr(slash + 1, colon - slash - 1);
     // A second file of the same name keeps its path.
     return paths_.emplace(name, path).first->second == path
-               ? rule.substr(0, open + 2) + rule.substr(slash + 1)
+               ? rule.substr(0, open + 1) + rule.substr(slash + 1)
                : rule;
   }
 
@@ -96,6 +110,7 @@ TableRow summary_row(const Member& member, RecipeFiles& files) {
                              : "-",
       setting.enable && !setting.shared_scale.empty() ? setting.shared_scale
                                                       : "-",
+      member.source.empty() ? "-" : member.source,
       setting.rule.empty() ? "-" : files.shorten(setting.rule),
       setting.note};
 }
@@ -120,6 +135,7 @@ std::string summary(ModelRef model) {
       {"amax"},
       {"placement", Column::kOptional},
       {"shared scale", Column::kOptional},
+      {"source", Column::kOptional},
       {"rule"},
       {"note"}};
   return text_table(columns, rows) + files.legend() +

@@ -57,6 +57,28 @@ TEST_F(Sample, QuantizerByHand) {
       attention, "int8_kv", [&] { return attention.scores(x.q, x.k); });
 }
 
+TEST_F(Sample, StockModule) {
+#include "docs/stock-modules.md#libtorchs-own-attention-modules"
+  ClassifierImpl classifier;
+  classifier.eval();
+  const Tensor x = torch::randn({8, 2, 64});
+  expect_rounds(classifier, "int8_kv", [&] { return classifier.forward(x); });
+  EXPECT_TRUE(find(classifier, "encoder.layers.0.self_attn.k_bmm_quantizer")
+                  .is_enabled());
+}
+
+#include "docs/free-functions.md#what-the-tool-writes"
+
+TEST_F(Sample, FreeFunction) {
+  const Tensor prompt = torch::randn({1, 2, 8, 16});
+  const int layer_count = 2;
+#include "docs/free-functions.md#free-functions-and-scopes"
+  EXPECT_TRUE(
+      find(attnquant::free_quantizers(), "layers.0.attend.k_bmm_quantizer")
+          .amax()
+          .equal(prompt.abs().max()));
+}
+
 struct Engine {
   explicit Engine(int64_t) {}
   Tensor run(const Tensor& x) const {

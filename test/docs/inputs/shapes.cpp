@@ -1,4 +1,4 @@
-// The code that docs/rewrite.md and docs/annotators.md show in pieces.
+// The code that the manual shows in pieces.
 #include <torch/torch.h>
 using torch::Tensor;
 using torch::nn::Module;
@@ -57,4 +57,26 @@ struct Layers : Module {
   }
   torch::nn::Linear up{nullptr};
   Tensor w, b;
+};
+
+using torch::nn::TransformerEncoderLayer;
+using torch::nn::TransformerEncoderLayerImpl;
+
+struct Stock : Module {
+  Tensor forward(
+      Tensor x, const F::MultiheadAttentionForwardFuncOptions& options) {
+    x = std::get<0>(attention(x, x, x));
+    x = std::get<0>(F::multi_head_attention_forward(x, x, x, options));
+    x = layers[0]->as<TransformerEncoderLayer>()->forward(x);
+    return stack->forward(x);
+  }
+  torch::nn::MultiheadAttention attention{nullptr};
+  torch::nn::ModuleList layers;
+  torch::nn::Sequential stack{TransformerEncoderLayer(8, 2)};
+};
+
+struct Derived : TransformerEncoderLayerImpl {
+  Tensor forward(Tensor x) {
+    return TransformerEncoderLayerImpl::forward(x);
+  }
 };

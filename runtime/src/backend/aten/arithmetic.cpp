@@ -74,6 +74,17 @@ at::Tensor beside(const at::Tensor& x, const at::Tensor& table) {
   return table.to(x.device(), /*non_blocking=*/!x.is_cpu());
 }
 
+at::Tensor middle(const at::Tensor& a, const at::Tensor& b) {
+  const at::Tensor sum = a + b;
+  return at::where(sum.isinf(), a / 2 + b / 2, sum / 2);
+}
+
+at::Tensor narrowed(const at::Tensor& x, at::ScalarType type) {
+  return (type == at::kHalf ? x.where(x.isinf(), x.clamp(-kHalf.max, kHalf.max))
+                            : x)
+      .to(type);
+}
+
 at::Tensor signed_extreme(const at::Tensor& x, const Groups& groups) {
   const at::Tensor numbers = x.masked_fill(x.isnan(), 0);
   const at::Tensor min = groups.reduce(numbers, at::amin, 0);
@@ -180,10 +191,12 @@ at::Tensor from_grid(
   return points.mul_(from);
 }
 
+bool holds(const at::Tensor& flag) {
+  return !flag.is_meta() && flag.item<bool>();
+}
+
 void refuse_if(const at::Tensor& is_wrong, const char* message) {
-  if (!is_wrong.is_cpu()) {
-    at::_assert_async(is_wrong.logical_not(), message);
-  } else if (is_wrong.item<bool>()) {
+  if (holds(is_wrong)) {
     throw_error(message);
   }
 }

@@ -11,6 +11,12 @@ at::Tensor divide(const at::Tensor& x, double divisor);
 /// The table on the device of `x`.
 at::Tensor beside(const at::Tensor& x, const at::Tensor& table);
 
+/// (a + b) / 2, also where that sum would overflow.
+at::Tensor middle(const at::Tensor& a, const at::Tensor& b);
+
+/// Like `to`, but a finite value past the range of float16 saturates.
+at::Tensor narrowed(const at::Tensor& x, at::ScalarType type);
+
 /// Each group's value of largest magnitude, or of two the negative one. NaN is
 /// skipped.
 at::Tensor signed_extreme(const at::Tensor& x, const Groups& groups);
@@ -39,8 +45,9 @@ at::Tensor from_grid(
     const Grid& grid,
     const Scales& scales);
 
-/// Fails with `message` where `is_wrong` holds. Only the CPU can say so at
-/// once.
+/// Waits for the flag's device. False where the host cannot wait. An assertion
+/// on the device would spare the wait, but ruins a CUDA context.
+bool holds(const at::Tensor& flag);
 void refuse_if(const at::Tensor& is_wrong, const char* message);
 
 } // namespace attnquant::detail

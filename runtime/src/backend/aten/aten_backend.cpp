@@ -22,8 +22,9 @@ void Backend::hadamard(
     const std::vector<at::Tensor> half = y.reshape({-1, 2, stride}).unbind(1);
     y = at::stack({half[0] + half[1], half[0] - half[1]}, 1);
   }
-  out = (y.reshape(x.sizes()) * static_cast<float>(1 / std::sqrt(size)))
-            .to(x.scalar_type());
+  out = narrowed(
+      y.reshape(x.sizes()) * static_cast<float>(1 / std::sqrt(size)),
+      x.scalar_type());
 }
 
 void Backend::shift(
@@ -32,8 +33,9 @@ void Backend::shift(
     const at::Tensor& table,
     float sign,
     at::Tensor& out) const {
-  out = (x.to(at::kFloat) + groups.spread(beside(x, table)) * sign)
-            .to(x.scalar_type());
+  out = narrowed(
+      x.to(at::kFloat) + groups.spread(beside(x, table)) * sign,
+      x.scalar_type());
 }
 
 at::Tensor Backend::absmax(
@@ -64,8 +66,9 @@ void Backend::quantize(
     const Grid& grid,
     const Scales& scales,
     at::Tensor& out) const {
-  out = from_grid(to_grid(x, groups, grid, scales), groups, grid, scales)
-            .to(x.scalar_type());
+  out = narrowed(
+      from_grid(to_grid(x, groups, grid, scales), groups, grid, scales),
+      x.scalar_type());
 }
 
 } // namespace attnquant::detail

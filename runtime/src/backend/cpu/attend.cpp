@@ -1,5 +1,6 @@
 // Cuts attention into tasks for the kernel: by cached head, by block of
 // queries, and by span of tokens where those are too few for the threads.
+#include "backend/aten/arithmetic.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/heads.h"
 #include "backend/cpu/tiling.h"
@@ -95,7 +96,7 @@ class Attender {
     }
     return means_.scalar_type() == work_.query.scalar_type()
                ? means_
-               : means_.to(work_.query.scalar_type());
+               : narrowed(means_, work_.query.scalar_type());
   }
 
  private:

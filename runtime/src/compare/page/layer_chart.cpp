@@ -25,6 +25,15 @@ std::string layer_of(const std::string& name) {
       0, digit == std::string::npos ? owner_end : name.find('.', digit));
 }
 
+/// "attn" for "h.3.attn.k_bmm_quantizer". Empty if the layer is its owner.
+std::string part_of(const std::string& name) {
+  const size_t begin = layer_of(name).size() + 1;
+  const size_t end = name.rfind('.');
+  return end != std::string::npos && begin < end
+             ? name.substr(begin, end - begin)
+             : "";
+}
+
 /// "k" for "h.3.attn.k_bmm_quantizer".
 std::string kind_of(const std::string& name) {
   std::string kind = name.substr(name.rfind('.') + 1);
@@ -52,8 +61,13 @@ class LayerChart {
   explicit LayerChart(const Findings& findings) {
     // A numbered part of a layer, such as "h.3.mlp.0", belongs to the layer.
     std::vector<std::string> attention_layers;
+    std::vector<std::string> attention_parts;
     for (const ChannelRanges& key : findings.keys) {
       position_in(attention_layers, layer_of(key.name));
+      position_in(attention_parts, part_of(key.name));
+    }
+    if (attention_parts.size() > 1) {
+      named_parts_ = std::move(attention_parts);
     }
     for (const auto& [name, sqnr] : findings.median_sqnrs) {
       const auto holder =
@@ -97,7 +111,12 @@ class LayerChart {
   };
 
   void add(const std::string& layer, const Point& point) {
-    auto& points = points_[position_in(kinds_, kind_of(point.name))];
+    std::string kind = kind_of(point.name);
+    if (const std::string part = part_of(point.name);
+        !part.empty() && std::ranges::count(named_parts_, part) > 0) {
+      kind = part + ' ' + kind;
+    }
+    auto& points = points_[position_in(kinds_, kind)];
     Point& worst =
         points.emplace(position_in(layers_, layer), point).first->second;
     if (point.sqnr < worst.sqnr) {
@@ -186,6 +205,9 @@ class LayerChart {
         "<g class=\"s{}\">{}{}</g>\n", kind % kSeriesColours, lines, dots);
   }
 
+  /// Several kinds of attention, such as self- and cross-attention, get series
+  /// of their own.
+  std::vector<std::string> named_parts_;
   std::vector<std::string> layers_;
   std::vector<std::string> kinds_;
   /// By kind and layer, the worst quantizer.

@@ -9,6 +9,8 @@
 #include "compare/wording.h"
 #include "io/file.h"
 
+#include <fmt/ranges.h>
+
 namespace attnquant {
 namespace detail {
 namespace {
@@ -165,7 +167,7 @@ void Comparison::save_html(const std::filesystem::path& path) const {
           detail::kPageStyle,
           quantizers.size(),
           quantizers.size() == 1 ? "" : "s",
-          detail::Findings::of(*this).caveat,
+          fmt::join(detail::Findings::of(*this).caveats, " "),
           detail::page_body(*this)));
 }
 

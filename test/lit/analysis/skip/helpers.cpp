@@ -27,8 +27,12 @@ struct TwoRoles : Module {
   // DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} [helper-changes-operand]
 };
 
-Tensor unused(Tensor q, Tensor k, Tensor v) { return q.matmul(k.mT()).softmax(-1).matmul(v); }
-// DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} 'unused' is not called by a method{{.*}} [no-owner]
+struct KeepsLambda : Module {
+  std::function<Tensor(Tensor, Tensor, Tensor)> attend = [](Tensor q, Tensor k, Tensor v) {
+    return scaled_dot_product_attention(q, k, v);
+    // DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} the lambda cannot reach an object {{.*}} [no-owner]
+  };
+};
 
 Tensor elsewhere(Tensor scores);
 struct Undefined : Module {

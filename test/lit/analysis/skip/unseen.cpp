@@ -3,23 +3,6 @@
 using torch::Tensor;
 using torch::nn::Module;
 
-struct Stock : Module {
-  torch::nn::MultiheadAttention attention{8, 2};
-  torch::nn::TransformerEncoderLayer layer{8, 2};
-  Tensor forward(Tensor x) {
-    x = std::get<0>(attention(x, x, x));
-    // DIAG: :[[@LINE-1]]:{{.*}} warning: the attention of nn::MultiheadAttention {{.*}} [stock-module]
-    return layer->forward(x);
-    // DIAG: :[[@LINE-1]]:{{.*}} warning: the attention of nn::TransformerEncoderLayer {{.*}} [stock-module]
-  }
-};
-
-struct StockInSequence : Module {
-  torch::nn::Sequential layers;
-  StockInSequence() { layers->push_back(torch::nn::TransformerEncoderLayer(8, 2)); }
-  // DIAG: :[[@LINE-1]]:{{.*}} warning: {{.*}} [stock-module]
-};
-
 extern "C" void launch(const float* a, const float* b, const float* c, float* out);
 struct Bypassed : Module {
   Tensor forward(Tensor q, Tensor k, Tensor v) {

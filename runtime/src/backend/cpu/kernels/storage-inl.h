@@ -126,6 +126,15 @@ struct BFloat16 : EvenOdd {
   }
 };
 
+/// A step may round a finite float16 up past its range. Inf and NaN stay.
+HWY_INLINE Floats saturate_to_half(Floats v) {
+  const Floats size = hn::Abs(v);
+  const auto is_past = hn::And(
+      hn::Gt(size, splat(kHalf.max)),
+      hn::Lt(size, from_bits(splat_bits(kExponentMask))));
+  return hn::IfThenElse(is_past, hn::CopySignToAbs(splat(kHalf.max), v), v);
+}
+
 #undef ATTNQUANT_CONVERTS_FLOAT16
 #define ATTNQUANT_CONVERTS_FLOAT16 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
 
@@ -141,8 +150,9 @@ struct Float16 : Float32 {
         hn::PromoteTo(kF, hn::LoadU(kTag, from + kLanes))};
   }
   static HWY_INLINE void store(Pair v, Element* to) {
-    hn::StoreU(hn::DemoteTo(kTag, v.first), kTag, to);
-    hn::StoreU(hn::DemoteTo(kTag, v.second), kTag, to + kLanes);
+    hn::StoreU(hn::DemoteTo(kTag, saturate_to_half(v.first)), kTag, to);
+    hn::StoreU(
+        hn::DemoteTo(kTag, saturate_to_half(v.second)), kTag, to + kLanes);
   }
 };
 
@@ -168,7 +178,7 @@ struct Float16 : EvenOdd {
   }
 
   static HWY_INLINE Ints narrow(Floats value) {
-    const Ints magnitude = bits_of(hn::Abs(value));
+    const Ints magnitude = bits_of(hn::Abs(saturate_to_half(value)));
     const Ints finite = hn::Min(magnitude, bits_of(splat(65536)));
     const Ints odd = hn::And(hn::ShiftRight<13>(finite), splat_bits(1));
     Ints half = hn::ShiftRight<13>(
