@@ -106,7 +106,10 @@ struct Preset {
 
 // At about 100 tokens, exact ones are a third of what int4_kv takes.
 constexpr Preset kPresets[] = {
-    {"int8_per_token_kv", 8, 0.32}, {"int8_kv", 8, 0.30}, {"int4_kv", 4, 0.25}};
+    {"int8_per_token_kv", 8, 0.32},
+    {"int8_kv", 8, 0.30},
+    {"int4_kv", 4, 0.25},
+    {"int3_kv", 3, 0.25}};
 
 std::shared_ptr<Generator> make(
     const Catalog& catalog, const std::string& name) {

@@ -712,7 +712,7 @@ TEST_F(Compare, EveryPresetWorksAtEveryRankBehindACollector) {
       const Comparison c = compare(collector, run);
       EXPECT_GE(c.quantizers.size(), 2);
       for (const QuantizerError& error : c.quantizers) {
-        EXPECT_GT(error.median_sqnr_db, 12);
+        EXPECT_GT(error.median_sqnr_db, preset == "int2_kv" ? 9 : 12);
         EXPECT_NEAR(error.median_sqnr_db, error.sqnr_db, 1.5);
         EXPECT_EQ(error.advice, "");
       }

@@ -126,7 +126,8 @@ TEST_F(Cuda, AFrozenForwardCanBeCaptured) {
 }
 
 TEST_F(Cuda, ACacheCanBeCaptured) {
-  for (const char* preset : {"int8_kv", "fp8_affine_kv", "int4_kv"}) {
+  for (const char* preset :
+       {"int8_kv", "fp8_affine_kv", "int4_kv", "int3_kv"}) {
     SCOPED_TRACE(preset);
     const Site site(preset, x, x);
     const auto forward = [&](const Tensor& tokens) {

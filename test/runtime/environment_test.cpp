@@ -171,6 +171,18 @@ TEST_F(Environment, ALayerInFloatDoesNotFlatterTheSummary) {
       "codes, .* not counted. The rest of the cache peaked");
 }
 
+TEST_F(Environment, CalibrationWarnsAsQuantizeDoes) {
+  expect_run(
+      {{"RECIPE", "int3_kv"}, {"CALIBRATE", path("state")}},
+      [] {
+        const Site site;
+        site.k(input(8));
+        site.v(input(8) * 1e8);
+      },
+      "warning: [^\n]*v_bmm_quantizer: what it rounds reaches.*"
+      "warning: calibration showed these no queries[^\n]*k_bmm_quantizer");
+}
+
 TEST_F(Environment, CalibratesAsQuantizeDoes) {
   const auto all = [](const std::string& cfg, const std::string& more = "") {
     return "{regex: '[kv]_bmm', cfg: " + cfg + more + "}";
@@ -178,6 +190,7 @@ TEST_F(Environment, CalibratesAsQuantizeDoes) {
   const std::string tied = ", shared_scale: one";
   const std::vector<std::string> cases = {
       "{quantizer_name: '*', preset: int4_kv}",
+      "{quantizer_name: '*', preset: int3_kv}",
       "{quantizer_name: '*', preset: nvfp4_rotate_kv}",
       all("{calibrator: {method: mse, stride: 64}}", tied),
       all("{calibrator: percentile}"),

@@ -50,6 +50,8 @@ TEST_F(Formats, KernelsMatchOperatorsOnEvery16BitValue) {
       mx("8"),
       "num_bits: 4, " + kSigned + ", scale_bits: e5m10}",
       "num_bits: 3, " + kSigned + "}",
+      "num_bits: 3, levels: gaussian, " + kHalfScales,
+      "num_bits: 4, levels: gaussian, block_sizes: {-1: 24, type: dynamic}",
       "num_bits: 8, " + kHalfScales,
       "num_bits: e4m3, " + kHalfScales};
   for (const std::string& cfg : configs) {
@@ -133,6 +135,12 @@ class RandomCase {
                 "num_bits: 4, " + kSigned +
                     pick<std::string>(
                         {"}", ", -2: 3}", ", scale_bits: e5m10}"}),
+                pick<std::string>({"num_bits: 2", "num_bits: 3"}) +
+                    ", levels: gaussian, block_sizes: {type: dynamic, " +
+                    pick<std::string>(
+                        {"-1: 24}",
+                         "-1: 16, -2: 3}",
+                         "-1: 64, scale_bits: e5m10}"}),
                 kNvfp4,
                 mx(pick<std::string>({"e2m1", "e3m2", "8"})),
                 "num_bits: e2m1, block_sizes: {-1: 16, scale_bits: e4m3}"}) +

@@ -61,17 +61,17 @@ class Packed : public CacheTest {
 };
 
 TEST_F(Packed, EveryFormatGivesFakeQuantizationAtTheProduct) {
-  const Tensor x = like_keys({2, 2, 20, 64});
+  const Tensor x = like_keys({2, 2, 40, 64});
   const Tensor q = torch::randn({2, 4, 1, 64});
   for (const std::string& setting : storable_settings()) {
     SCOPED_TRACE(setting);
     auto [product, site] = twins(setting, x);
     const Store keys = grown_by_cat();
-    const Store values = written_to(torch::randn({2, 2, 24, 64}));
+    const Store values = written_to(torch::randn({2, 2, 44, 64}));
     Tensor k;
     Tensor v;
     int64_t end = 0;
-    for (const int64_t count : {1, 1, 14, 1, 2, 1}) {
+    for (const int64_t count : {1, 1, 34, 1, 2, 1}) {
       const Tensor tokens = x.narrow(2, std::exchange(end, end + count), count);
       k = keys(site.k(tokens));
       v = values(site.v(tokens));
@@ -93,13 +93,19 @@ TEST_F(Packed, EveryFormatGivesFakeQuantizationAtTheProduct) {
 }
 
 TEST_F(Packed, SixteenBitsAndDoubles) {
-  for (const auto dtype : {at::kBFloat16, at::kHalf, at::kDouble}) {
-    const Tensor x = like_keys({1, 2, 20, 64}, dtype);
+  for (const auto& [dtype, preset] :
+       {std::pair(at::kBFloat16, "int4_kv"),
+        {at::kHalf, "int4_kv"},
+        {at::kDouble, "int4_kv"},
+        {at::kBFloat16, "int3_kv"},
+        {at::kHalf, "int2_kv"},
+        {at::kDouble, "int3_kv"}}) {
+    const Tensor x = like_keys({1, 2, 40, 64}, dtype);
     const Tensor q = torch::randn({1, 4, 3, 64}).to(dtype);
-    auto [product, site] = twins("int4_kv", x);
+    auto [product, site] = twins(preset, x);
     const Store store = written_to(torch::zeros_like(x));
-    store(site.k(x.slice(2, 0, 19)));
-    const Tensor k = store(site.k(x.slice(2, 19)));
+    store(site.k(x.slice(2, 0, 39)));
+    const Tensor k = store(site.k(x.slice(2, 39)));
     const Tensor y = attention(q, k, k);
     EXPECT_EQ(y.dtype(), dtype);
     EXPECT_EQ(cache_usage(site).decoded_calls > 0, dtype == at::kDouble);

@@ -115,7 +115,7 @@ quantize:
 }
 
 TEST_F(Recipes, EveryPresetRunsAtEveryRank) {
-  ASSERT_EQ(Recipe::preset_names().size(), 14);
+  ASSERT_EQ(Recipe::preset_names().size(), 16);
   for (const std::string& name : Recipe::preset_names()) {
     for (const auto& sizes : std::vector<std::vector<int64_t>>{
              {20, 80}, {2, 20, 80}, {2, 3, 20, 80}, {2, 2, 3, 20, 80}}) {

@@ -57,6 +57,29 @@ std::vector<Setting> settings_of(Recipe recipe, torch::nn::Module& model) {
   return settings;
 }
 
+TEST_F(Search, ManyQuantizersTakeOneRunForAllWidths) {
+  Parallel model;
+  for (int i = 0; i < 36; ++i) {
+    model.add(1, std::pow(2, i % 3));
+  }
+  int64_t total = 0;
+  const auto search = [&](const Recipe& third) {
+    return model.search(
+        {.bits = 5.5,
+         .candidates = {width(4), width(5), third},
+         .progress = [&](int64_t, int64_t of) { total = of; }});
+  };
+  // Twice the gain is worth one bit more.
+  const std::vector<Setting> found =
+      settings_of(search(width(6)).recipe, model);
+  for (const auto& [i, bits] : {std::pair(0, 4), {1, 5}, {35, 6}}) {
+    EXPECT_EQ(found[i].cfg.num_bits, bits);
+  }
+  EXPECT_EQ(total, 3 + 36 + 3);
+  search(width(6, ", narrow_range: true"));
+  EXPECT_EQ(total, 3 + 2 * 36 + 3);
+}
+
 TEST_F(Search, FindsTheMixThatEnumerationFinds) {
   const int widths[] = {2, 4, 7};
   for (int seed = 0; seed < 12; ++seed) {
@@ -186,8 +209,8 @@ TEST_F(Search, LeavesTheModelAndReportsEachStep) {
       }),
       "");
   EXPECT_BITS(model.forward(x), before);
-  // Four candidates, four quantizers, the mix, and two candidates that fit.
-  EXPECT_EQ(total, 4 + 4 * 4 + 1 + 2);
+  // Seven candidates, four quantizers, the mix, and four candidates that fit.
+  EXPECT_EQ(total, 7 + 7 * 4 + 1 + 4);
   EXPECT_EQ(std::ssize(steps), total);
   EXPECT_EQ(steps.back(), total);
   EXPECT_LE(result.bits, 4.6);

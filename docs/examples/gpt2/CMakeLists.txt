@@ -19,4 +19,4 @@ endforeach()
 attnquant_rewrite(gpt2-quantized)
 
 include(../../../test/bench/quality/quality.cmake)
-add_quality_program(gpt2-quality gpt2-support subject.cpp model.cpp)
+add_quality_programs(gpt2-quality gpt2-support subject.cpp model.cpp)

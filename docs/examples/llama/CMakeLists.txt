@@ -19,6 +19,7 @@ attnquant_rewrite(llama OPTIONS --pack --strict)
 # The rest is for the benchmarks.
 include(../../../test/bench/decode/decode.cmake)
 include(../../../test/bench/quality/quality.cmake)
-add_quality_program(llama-quality llama-support subject.cpp model.cpp)
+add_quality_programs(llama-quality llama-support subject.cpp model.cpp)
 target_include_directories(llama-quality PRIVATE floats)
+target_include_directories(llama-quality-packed PRIVATE floats)
 target_compile_definitions(llama-quality PRIVATE LLAMA_NO_HEAD_REPEAT)

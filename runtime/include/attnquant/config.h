@@ -18,8 +18,9 @@
 
 namespace attnquant {
 
-/// The grid that values are rounded to.
-enum class Format { kInteger, kE4M3, kE5M2, kE3M2, kE2M3, kE2M1 };
+/// The grid that values are rounded to. kGaussian has `num_bits` too, but its
+/// levels are spaced for the bell curve that a rotation leaves.
+enum class Format { kInteger, kE4M3, kE5M2, kE3M2, kE2M3, kE2M1, kGaussian };
 
 /// How the scale of a block is stored: kE4M3 makes NVFP4, kE8M0 makes MX.
 enum class ScaleFormat { kFloat32, kE4M3, kE8M0, kFloat16 };
@@ -139,6 +140,12 @@ struct Config {
   /// This many first and latest tokens of each input are not rounded.
   int64_t keep_first = 0;
   int64_t keep_last = 0;
+  /// 8 holds those tokens as int8, with a scale each. By default, floats.
+  std::optional<int64_t> keep_bits = {};
+
+  /// For keys: scales each channel before the rotation, so that the error is
+  /// least where the queries are large.
+  bool balance = false;
 
   ATTNQUANT_EQUALITY(Config)
 };

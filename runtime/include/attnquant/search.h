@@ -18,7 +18,8 @@ struct SearchOptions {
   /// The budget for each cached value, with scales and exact tokens.
   double bits = 0;
   /// Each k and v quantizer gets what one of these would give it. By default,
-  /// `int4_kv` at 2, 3, 4 and 8 bits, without its exact tokens at the cache.
+  /// `int4_kv` at 2, 3, 4 and 8 bits and `int3_kv` at 2, 3 and 4. They lose
+  /// their exact tokens under --kv-at=cache.
   std::vector<Recipe> candidates = {};
   /// Calibrates, as for `quantize`. By default, `run`.
   std::function<void()> loop = {};

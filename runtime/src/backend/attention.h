@@ -5,10 +5,10 @@
 
 namespace attnquant::detail {
 
-/// The floats of a cache's exact tokens. Each sequence has slots for its first
+/// The rows of a cache's exact tokens. Each sequence has slots for its first
 /// real tokens, in order, and then a ring of slots for its latest ones.
 struct ExactTable {
-  /// [batch, head, slot, channel]
+  /// [batch, head, slot, entry]
   at::Tensor values;
   /// [batch, slot]. -1 marks an empty slot.
   at::Tensor positions;

@@ -30,11 +30,15 @@ struct RowWork {
   const Scales& scales;
   const at::Tensor& tensor_scale;
   const at::Tensor& bias;
+  /// Multiplies the channels before the rotation.
+  const at::Tensor& balance;
   /// The size of the Hadamard transform. 0 if there is none.
   int64_t rotation;
   bool rotates_back;
   /// Whether the steps work in float32, whatever the dtype of the values.
   bool is_widened;
+  /// Whether exact tokens are rows of int8 codes, and not floats.
+  bool keeps_codes;
 };
 
 struct RowOperands {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "cache/attention.h"
 #include "cache/history.h"
+#include "model/token_mask.h"
 #include "quant/fake_quant.h"
 
 #include <fmt/ranges.h>
@@ -267,6 +268,10 @@ at::Tensor KvCache::attend(
   if (q.size(2) == 0) {
     return q.new_empty(
         {q.size(0), q.size(1), 0, self.values.store().sizes(0)[3]});
+  }
+  if (detail::Quantizer& keys = self.keys.quantizer(); keys.awaits_queries()) {
+    const detail::MaskUse latest{detail::MaskUse::kIgnore, {}, true};
+    keys.note_queries(q, 1, detail::real_tokens(keys.path(), q, latest));
   }
   return self.attend(
       {q,

@@ -3,7 +3,7 @@
 #include "backend/aten/packing.h"
 #include "base/error.h"
 #include "cache/attention.h"
-#include "quant/fake_quant.h"
+#include "quant/exact_rows.h"
 
 namespace attnquant::detail {
 namespace {
@@ -108,8 +108,14 @@ TokenStore::TokenStore(
   layout_.packing = packing_of(codec_->scheme());
   if (codec_->scheme().keeps_tokens) {
     const StorageMode mode;
+    const bool keeps_codes = codec_->scheme().keeps_codes;
     exact_ = {
-        at::empty(sizes(0), x.options()),
+        at::empty(
+            {x.size(0),
+             x.size(1),
+             0,
+             keeps_codes ? exact_row_bytes(channels_) : channels_},
+            x.options().dtype(keeps_codes ? at::kByte : dtype_)),
         at::empty({x.size(0), 0}, x.options().dtype(at::kLong)),
         std::max<int64_t>(codec_->cfg().keep_first - room.position, 0)};
     last_slots_ =
@@ -134,7 +140,8 @@ int64_t TokenStore::nbytes() const {
   if (codec_) {
     bytes += bytes_of(codec_->scales().from_grid) +
              bytes_of(codec_->tensor_scale()) +
-             bytes_of(codec_->statistics().bias);
+             bytes_of(codec_->statistics().bias) +
+             bytes_of(codec_->statistics().balance);
     bytes += codec_->scales().zero_point.defined()
                  ? codec_->scales().zero_point.numel() *
                        codec_->scheme().zero_point_bits / 8
@@ -181,8 +188,8 @@ void TokenStore::write(const at::Tensor& x, const at::Tensor& is_real) {
 }
 
 void TokenStore::commit(const at::Tensor& x, const at::Tensor& is_real) {
-  if (exact_.values.defined()) {
-    keep_exact(unrounded(x, codec_->cfg()), is_real);
+  if (exact_.first_slots + last_slots_ > 0) {
+    keep_exact(x, is_real);
   }
   pages_.grow(x.size(kTokenAxis));
 }
@@ -198,9 +205,11 @@ void TokenStore::keep_exact(const at::Tensor& x, const at::Tensor& is_real) {
         at::constant_pad_nd(exact_.values, {0, 0, 0, more}).contiguous();
     exact_.positions = at::constant_pad_nd(exact_.positions, {0, more}, -1);
   }
-  if (most > 0) {
-    Backend::of(x).keep_exact(exact_, x, is_real, pages_.end());
-  }
+  Backend::of(x).keep_exact(
+      exact_,
+      to_exact_rows(*codec_, x, layout_.head_axes),
+      is_real,
+      pages_.end());
 }
 
 void TokenStore::hold(int64_t begin, int64_t end) {
@@ -242,7 +251,7 @@ at::Tensor TokenStore::read(int64_t begin, int64_t end) const {
       is_nan.defined()) {
     values.masked_fill_(is_nan, NAN);
   }
-  if (exact_.values.defined()) {
+  if (bytes_of(exact_.values) > 0) {
     overlay_exact(rows, begin, end);
   }
   return values;
@@ -258,7 +267,9 @@ void TokenStore::overlay_exact(
   const at::Tensor row =
       (first_row + token)
           .masked_fill((token < 0) | (token >= tokens), rows.size(0) - 1);
-  rows.index_copy_(0, row.flatten(), exact_.values.flatten(0, 2));
+  const at::Tensor values = from_exact_rows(
+      *codec_, exact_.values, layout_.head_axes, channels_, dtype_);
+  rows.index_copy_(0, row.flatten(), values.flatten(0, 2));
 }
 
 at::Tensor TokenStore::is_real(int64_t begin, int64_t end) const {

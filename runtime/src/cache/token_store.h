@@ -1,4 +1,4 @@
-// Tokens as floats, or as codes with the floats of the exact ones beside them.
+// Tokens as floats, or as codes with the rows of the exact ones beside them.
 #pragma once
 
 #include "cache/pages.h"

@@ -78,6 +78,10 @@ void use_channel_scales(
       axis -= std::ssize(input.sizes);
     }
   }
+  // These three need the dynamic scales that go.
+  cfg.format = cfg.format == Format::kGaussian ? Format::kInteger : cfg.format;
+  cfg.balance = false;
+  cfg.keep_bits.reset();
   cfg.blocks.reset();
   cfg.rotate.reset();
   cfg.dynamic = false;
@@ -95,7 +99,9 @@ double noise_with_own_scale(
       is_centred
           ? std::max(channel.max - channel.mean(), channel.mean() - channel.min)
           : channel.amax();
-  double step = 2 * amax / (grid.hi - grid.lo);
+  double step =
+      2 * amax /
+      (grid.levels ? 2 * grid.levels->count - 1.0 : grid.hi - grid.lo);
   if (grid.format.is_float()) {
     // A value's binade starts at about this share of it.
     constexpr double kBinade = 0.74;
@@ -143,7 +149,10 @@ bool has_stale_bias(const State& state, const ChannelTable& table) {
       bias.size(-1) != table.width()) {
     return false;
   }
-  bias = (cfg.rotate ? rotate(bias, *cfg.rotate) : bias).cpu().contiguous();
+  bias = cfg.rotate ? rotate(bias, *cfg.rotate) : bias;
+  bias = (cfg.balance ? bias / state.statistics().balance : bias)
+             .cpu()
+             .contiguous();
   const double limit = kFlagRatio * typical_half_range(table);
   const float* calibrated = static_cast<const float*>(bias.const_data_ptr());
   return std::ranges::any_of(channels, [&](const Channel& channel) {

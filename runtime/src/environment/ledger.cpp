@@ -51,6 +51,8 @@ void Ledger::update(const State& state) {
   Entry& entry = entries_.at(state.name);
   entry.stored = stored(found);
   entry.wide_spread = state.spread.if_wide();
+  entry.lacks_queries = state.lacks_queries();
+  entry.overflow = state.overflow.fault(state.setting.cfg);
   if (is_deferred) {
     entry.histogram = observer.histogram();
   }
@@ -93,19 +95,34 @@ void Ledger::show_progress(int64_t calls) {
   }
 }
 
-std::string Ledger::describe_wide_spreads() const {
+std::string Ledger::warnings() const {
   // Where a class has several objects, each is taken for a layer already.
   std::map<std::string, int64_t> objects;
   for (const auto& [name, entry] : entries_) {
     objects[entry.declaration] += entry.scope.empty();
   }
   std::vector<std::pair<std::string, Spread::Extremes>> wide;
+  std::vector<std::string> unbalanced;
+  std::vector<std::string> overflows;
   for (const auto& [name, entry] : entries_) {
     if (entry.wide_spread && objects[entry.declaration] == 1) {
       wide.emplace_back(name, *entry.wide_spread);
     }
+    if (entry.lacks_queries) {
+      unbalanced.push_back(name);
+    }
+    if (entry.overflow) {
+      overflows.push_back(name + ": " + *entry.overflow);
+    }
   }
-  return wide.empty() ? "" : "\nattnquant: warning: " + describe_spreads(wide);
+  std::string text;
+  const auto add = [&](const auto& cases, auto describe) {
+    text += cases.empty() ? "" : "\nattnquant: warning: " + describe(cases);
+  };
+  add(wide, describe_spreads);
+  add(overflows, describe_overflows);
+  add(unbalanced, describe_unbalanced);
+  return text;
 }
 
 std::string Ledger::write(const std::filesystem::path& path) const {
@@ -159,7 +176,7 @@ std::string Ledger::write(const std::filesystem::path& path) const {
         "\nattnquant: the run never reached these, so they stay off: {}",
         fmt::join(unreached, ", "));
   }
-  return text + describe_wide_spreads();
+  return text + warnings();
 }
 
 } // namespace attnquant::detail

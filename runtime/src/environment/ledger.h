@@ -32,13 +32,15 @@ class Ledger {
     /// Choosing a range from it is slow, so that is left for the end.
     std::optional<Histogram> histogram = {};
     int64_t calls = 0;
+    bool lacks_queries = false;
+    std::optional<std::string> overflow = {};
   };
   using Clock = std::chrono::steady_clock;
 
   void unite(const std::string& label);
   void show_progress(int64_t calls);
-  /// Empty if there are none.
-  std::string describe_wide_spreads() const;
+  /// Those that `quantize` would give, each on a new line.
+  std::string warnings() const;
 
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;

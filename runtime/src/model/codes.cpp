@@ -19,6 +19,11 @@ Packing public_packing(const Codec& codec) {
       (scheme.grid.format.is_float() && scheme.code_bits == 6)) {
     fail("codes are for integers of up to 8 bits, e4m3, e5m2 and e2m1");
   }
+  if (scheme.grid.levels) {
+    fail(
+        "only attnquant reads the codes of {} levels; use a KvCache or --pack",
+        scheme.grid.format.name);
+  }
   codec.require_codes();
   if (scheme.keeps_tokens) {
     fail(

@@ -96,6 +96,34 @@ void Quantizer::note_cached(
   }
 }
 
+void Quantizer::show_to_keys(
+    const at::Tensor& q, std::string_view letters) const {
+  const std::shared_ptr<Quantizer> declared = state_.keys.lock();
+  if (!declared || !q.defined() || q.numel() == 0 || !q.is_floating_point()) {
+    return;
+  }
+  if (Quantizer& keys = declared->in_scope(); keys.awaits_queries()) {
+    at_place(path(), [&] {
+      const Layout layout(letters, q.sizes());
+      const at::Tensor x = at::atleast_2d(layout.to_canonical(q));
+      keys.note_queries(
+          x,
+          layout.head_axes(),
+          real_tokens(state_.name, x, {MaskUse::kIgnore, {}, true}));
+    });
+  }
+}
+
+void Quantizer::note_queries(
+    const at::Tensor& q, int64_t head_axes, const at::Tensor& is_real) {
+  const at::Tensor seen = q.detach();
+  const std::lock_guard lock(mutex_);
+  state_.observer.balance().add_queries({seen, head_axes, is_real});
+  if (care() == Care::kKept) {
+    process_steward->note_observed(state_);
+  }
+}
+
 void Quantizer::watch_overflow(
     const at::Tensor& x, int64_t head_axes, const CachedTokens* cached) {
   const Config& cfg = config();
@@ -151,9 +179,9 @@ void Quantizer::observe(
     bool is_cached) {
   const Config& cfg = state_.setting.cfg;
   at::Tensor seen = x.requires_grad() ? x.detach() : x;
-  if (cfg.rotate) {
-    seen = hadamard(
-        seen.to(Codec::working_type(cfg, x.scalar_type())), *cfg.rotate);
+  seen = seen.to(Codec::working_type(cfg, x.scalar_type()));
+  if (cfg.rotate && !cfg.balance) {
+    seen = hadamard(seen, *cfg.rotate);
   }
   if (state_.is_clone && !state_.has_warned_of_clones->exchange(true)) {
     warn(

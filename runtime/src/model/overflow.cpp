@@ -69,4 +69,12 @@ std::optional<std::string> Overflow::fault(const Config& cfg) const {
   return std::nullopt;
 }
 
+std::string describe_overflows(const std::vector<std::string>& faults) {
+  return faults.size() == 1 ? faults[0]
+                            : formatted(
+                                  "{}. {} more quantizers are out of range",
+                                  faults[0],
+                                  faults.size() - 1);
+}
+
 } // namespace attnquant::detail

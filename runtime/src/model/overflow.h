@@ -24,4 +24,7 @@ class Overflow {
   at::Tensor largest_;
 };
 
+/// One warning for one or more faults, each after its quantizer's name.
+std::string describe_overflows(const std::vector<std::string>& faults);
+
 } // namespace attnquant::detail

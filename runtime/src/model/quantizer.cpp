@@ -51,6 +51,19 @@ bool State::searches() const {
          setting.cfg.calibrator.method == Calibrator::Method::kMseSearch;
 }
 
+bool State::lacks_queries() const {
+  return setting.enable && setting.cfg.balance && observer.has_data() &&
+         !observer.balance().has_queries();
+}
+
+std::string describe_unbalanced(const std::vector<std::string>& names) {
+  return formatted(
+      "calibration showed these no queries, so their channels are not "
+      "balanced: {}. The queries must pass the q_bmm_quantizer beside a k "
+      "quantizer, or go to KvCache::attend",
+      fmt::join(names, ", "));
+}
+
 Quantizer::Quantizer(
     std::string owner_class, std::string member_name, Site site)
     : Module("attnquant::TensorQuantizer"),
@@ -144,6 +157,9 @@ C10_NOINLINE at::Tensor Quantizer::forward_watched(
 C10_NOINLINE at::Tensor Quantizer::process(
     const at::Tensor& x, std::string_view letters) {
   require_scope_calibrated();
+  if (state_.mode == Mode::kCalibrating) {
+    show_to_keys(x, letters);
+  }
   const bool is_active =
       state_.setting.enable || state_.scheme().leaves_rotated;
   if (!is_active || !x.defined() || x.numel() == 0) {

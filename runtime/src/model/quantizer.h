@@ -70,6 +70,8 @@ struct State {
   bool calibrates() const;
   /// Whether it needs the data twice.
   bool searches() const;
+  /// Whether it has observed keys to balance, but none of their queries.
+  bool lacks_queries() const;
 
   /// The dotted name, for messages and token masks.
   std::string name;
@@ -89,6 +91,8 @@ struct State {
   std::shared_ptr<const Codec> codec;
   Spread spread;
   Overflow overflow;
+  /// While it calibrates, a q quantizer shows its input to its site's k.
+  std::weak_ptr<Quantizer> keys;
 
   /// That of its quantizer, or of its entry in a file. Empty outside any.
   std::string scope;
@@ -98,6 +102,9 @@ struct State {
   /// Inside a scope: it came from `plan`, and holds only as long as that does.
   bool is_derived = false;
 };
+
+/// The warning for those that `lacks_queries`.
+std::string describe_unbalanced(const std::vector<std::string>& names);
 
 /// Its state is neither a buffer nor in its owner's archive, so checkpoints and
 /// `to(dtype)` do not touch it.
@@ -209,6 +216,14 @@ class Quantizer final : public torch::nn::Module {
   /// Observes new tokens [batch, head, token, channel], and tells the probe.
   void note_cached(
       const at::Tensor& x, const CachedTokens& cached, Caller caller);
+  /// Whether it is finding a balance, for which it needs `note_queries`.
+  bool awaits_queries() const {
+    return state_.mode == Mode::kCalibrating && state_.setting.enable &&
+           state_.setting.cfg.balance;
+  }
+  /// `is_real` broadcasts against `q`, or is undefined.
+  void note_queries(
+      const at::Tensor& q, int64_t head_axes, const at::Tensor& is_real);
   CacheTally& cache_tally() {
     return *cache_tally_;
   }
@@ -269,6 +284,7 @@ class Quantizer final : public torch::nn::Module {
       const at::Tensor& x, std::string_view letters, Caller caller);
   at::Tensor process(const at::Tensor& x, std::string_view letters);
   at::Tensor process_canonical(const at::Tensor& x, int64_t head_axes);
+  void show_to_keys(const at::Tensor& q, std::string_view letters) const;
   void require_traceable(const Layout& layout) const;
   void watch_overflow(
       const at::Tensor& x, int64_t head_axes, const CachedTokens* cached);

@@ -60,6 +60,7 @@ std::shared_ptr<Quantizer> Quantizer::in_scope(const std::string& scope) {
       state_.plan ? state_.plan->state_in(scope, site_.role) : State();
   state.plan = state_.plan;
   state.is_derived = true;
+  state.keys = state_.keys;
 
   std::shared_ptr<Quantizer>& scoped = scoped_[scope];
   if (is_new) {

@@ -2,6 +2,7 @@
 
 #include "cache/pages.h"
 #include "packed/geometry.h"
+#include "quant/exact_rows.h"
 
 namespace attnquant::detail::packed {
 namespace {
@@ -22,9 +23,13 @@ class Encoder {
       Age age)
       : coding_(coding),
         cfg_(codec.cfg()),
-        x_(x.strides().back() == 1 ? x : x.contiguous()),
         tokens_(x.size(kTokenAxis)),
         age_(age) {
+    const at::Tensor values = x.strides().back() == 1 ? x : x.contiguous();
+    exact_rows_ =
+        age == Age::kLeftOver
+            ? values
+            : to_exact_rows(codec, values, coding->layout().head_axes);
     const at::IntArrayRef planes = x.sizes().slice(0, x.dim() - 2);
     const int64_t longest =
         tokens_ <= page_tokens(INT64_MAX) ? tokens_ : page_tokens(tokens_);
@@ -34,7 +39,7 @@ class Encoder {
       page.first = first;
       CodeLayout layout = coding->layout();
       page.marks = codec.encode(
-          count == tokens_ ? x_ : x_.narrow(kTokenAxis, first, count),
+          count == tokens_ ? values : values.narrow(kTokenAxis, first, count),
           layout,
           page);
       if (page.marks.defined()) {
@@ -48,12 +53,12 @@ class Encoder {
     }
   }
 
-  const at::Tensor& values() const {
-    return x_;
+  const at::Tensor& exact_rows() const {
+    return exact_rows_;
   }
 
-  /// `offset` is that of the plane in `values`. `is_real` has an entry for each
-  /// token, or is null.
+  /// `offset` is that of the plane in `exact_rows`. `is_real` has an entry for
+  /// each token, or is null.
   Span span(
       int64_t plane,
       int64_t offset,
@@ -91,9 +96,12 @@ class Encoder {
       Line& line, int64_t offset, const bool* is_real, int64_t order) const {
     const auto keep = [&](int64_t token, ExactToken::Rank rank) {
       if (!is_real || is_real[token]) {
-        const char* row =
-            static_cast<const char*>(x_.const_data_ptr()) +
-            (offset + token * x_.stride(kTokenAxis)) * x_.element_size();
+        const at::Tensor& rows = exact_rows_;
+        const std::span row(
+            static_cast<const char*>(rows.const_data_ptr()) +
+                (offset + token * rows.stride(kTokenAxis)) *
+                    rows.element_size(),
+            rows.size(-1) * rows.element_size());
         line.exact.push_back(
             {token,
              order + token,
@@ -116,7 +124,7 @@ class Encoder {
 
   const std::shared_ptr<const Coding>& coding_;
   const Config& cfg_;
-  const at::Tensor x_;
+  at::Tensor exact_rows_;
   const int64_t tokens_;
   const Age age_;
   c10::SmallVector<std::shared_ptr<Block>, 1> blocks_;
@@ -131,7 +139,7 @@ Spans encode_heads(
   const Encoder encoder(coding, *coding->codec(), x, Age::kNew);
   const int64_t tokens = x.size(kTokenAxis);
   const at::IntArrayRef planes = x.sizes().slice(0, x.dim() - 2);
-  const Offsets offsets = offsets_of(planes, encoder.values().strides());
+  const Offsets offsets = offsets_of(planes, encoder.exact_rows().strides());
   const Offsets heads = offsets_of(planes, coding->head_strides());
   const at::Tensor flags =
       is_real.defined() ? is_real.expand_as(x.narrow(-1, 0, 1)).contiguous()

@@ -1,6 +1,7 @@
 #include "packed/line.h"
 
 #include "cache/pages.h"
+#include "quant/exact_rows.h"
 
 #include <algorithm>
 #include <cstring>
@@ -61,6 +62,42 @@ void decode_piece(const Piece& piece, int64_t skipped, const at::Tensor& out) {
   }
 }
 
+/// Overwrites the rows of exact tokens in `out`, whose first has `position`.
+void overlay_exact(
+    const Piece& piece,
+    c10::ArrayRef<ExactToken> tokens,
+    int64_t position,
+    const at::Tensor& out) {
+  if (tokens.empty()) {
+    return;
+  }
+  const Coding& coding = *piece.block->coding;
+  const auto width = std::ssize(tokens.front().values->bytes);
+  at::DimVector sizes = coding.one_plane();
+  sizes.append({std::ssize(tokens), width});
+  const at::Tensor rows = at::empty(sizes, at::kByte);
+  char* to = static_cast<char*>(rows.mutable_data_ptr());
+  for (const ExactToken& token : tokens) {
+    to = std::ranges::copy(token.values->bytes, to).out;
+  }
+  const at::Tensor values = from_exact_rows(
+      *coding.head(piece.head).codec,
+      rows,
+      coding.layout().head_axes,
+      coding.channels(),
+      coding.dtype());
+  const int64_t row_bytes = coding.channels() * out.element_size();
+  const char* from = static_cast<const char*>(values.const_data_ptr());
+  for (const ExactToken& token : tokens) {
+    std::memcpy(
+        static_cast<char*>(out.mutable_data_ptr()) +
+            (token.position - position) * row_bytes,
+        from,
+        row_bytes);
+    from += row_bytes;
+  }
+}
+
 } // namespace
 
 Block::Block(std::shared_ptr<const Coding> coding, Page page, int64_t used)
@@ -72,12 +109,9 @@ Block::~Block() {
   coding->count_bytes(-bytes_of(page));
 }
 
-ExactValues::ExactValues(std::shared_ptr<const Coding> coding, const char* row)
-    : coding(std::move(coding)),
-      bytes(
-          row,
-          row + this->coding->channels() *
-                    c10::elementSize(this->coding->dtype())) {
+ExactValues::ExactValues(
+    std::shared_ptr<const Coding> coding, std::span<const char> row)
+    : coding(std::move(coding)), bytes(row.begin(), row.end()) {
   this->coding->count_bytes(std::ssize(bytes));
 }
 
@@ -153,13 +187,11 @@ void decode_span(const Span& span, const at::Tensor& out) {
     const at::Tensor rows =
         dtype == out.scalar_type() ? part : at::empty(part.sizes(), dtype);
     decode_piece(piece, skipped, rows);
-    for (const ExactToken& token : span.exact(position, position + tokens)) {
-      const auto& bytes = token.values->bytes;
-      std::ranges::copy(
-          bytes,
-          static_cast<char*>(rows.mutable_data_ptr()) +
-              (token.position - span.first - position) * bytes.size());
-    }
+    overlay_exact(
+        piece,
+        span.exact(position, position + tokens),
+        span.first + position,
+        rows);
     if (!rows.is_same(part)) {
       part.copy_(rows);
     }

@@ -6,6 +6,8 @@
 #include "backend/attention.h"
 #include "packed/coding.h"
 
+#include <span>
+
 namespace attnquant::detail::packed {
 
 /// A page whose rows are each written once.
@@ -47,16 +49,17 @@ struct Piece {
 };
 
 struct ExactValues {
-  ExactValues(std::shared_ptr<const Coding> coding, const char* row);
+  ExactValues(std::shared_ptr<const Coding> coding, std::span<const char> row);
   ~ExactValues();
   ExactValues(const ExactValues&) = delete;
   ExactValues& operator=(const ExactValues&) = delete;
 
   const std::shared_ptr<const Coding> coding;
-  const c10::SmallVector<char, 256> bytes;
+  /// Has room for the codes of 64 channels without an allocation.
+  const c10::SmallVector<char, exact_row_bytes(64)> bytes;
 };
 
-/// Floats that stand in for a token's codes, until later tokens push them out.
+/// A row that stands in for a token's codes, until later tokens push them out.
 struct ExactToken {
   enum Rank {
     kLatest,

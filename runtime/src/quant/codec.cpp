@@ -111,9 +111,11 @@ class Codec::Pass {
         *scales_,
         *tensor_scale_,
         *bias_,
+        codec_.statistics_.balance,
         rotation_groups_ ? rotation_groups_->extents.back() : 0,
         scheme_.rotates_back,
-        working_type_ != type_};
+        working_type_ != type_,
+        scheme_.keeps_codes};
   }
 
   /// All the steps at once, if the back end can.
@@ -132,6 +134,10 @@ class Codec::Pass {
     value_ = &x;
     if (working_type_ != x.scalar_type()) {
       output_ = x.to(working_type_);
+      value_ = &output_;
+    }
+    if (cfg_.balance) {
+      output_ = *value_ * balance();
       value_ = &output_;
     }
     rotate();
@@ -158,6 +164,8 @@ class Codec::Pass {
           grid_,
           groups_.reduce(x, at::amin, kInfinity).to(at::kFloat),
           groups_.reduce(x, at::amax, -kInfinity).to(at::kFloat));
+    } else if (grid_.levels) {
+      own_scales_ = fit_levels(grid_, x, groups_);
     } else if (grid_.signed_scale) {
       range_ = signed_extreme(x, groups_);
       own_scales_ = scales_for_range(grid_, range_, {});
@@ -171,7 +179,7 @@ class Codec::Pass {
 
   /// Where the value is not clipped. Undefined if that is everywhere.
   at::Tensor unclipped() {
-    if (grid_.scale_format == ScaleFormat::kE8M0) {
+    if (grid_.scale_format == ScaleFormat::kE8M0 || grid_.levels) {
       return {};
     }
     const Scales& scales = measure();
@@ -214,6 +222,9 @@ class Codec::Pass {
     shift(+1);
     if (scheme_.rotates_back) {
       rotate();
+    }
+    if (cfg_.balance) {
+      output_.div_(balance());
     }
     return type_ == working_type_ ? std::move(output_)
                                   : narrowed(output_, type_);
@@ -262,6 +273,12 @@ class Codec::Pass {
   }
 
  private:
+  /// A table may have more axes of 1 than the values.
+  at::Tensor balance() const {
+    const at::Tensor& table = codec_.statistics_.balance;
+    return bias_groups_ ? bias_groups_->spread(table) : table;
+  }
+
   void rotate() {
     if (rotation_groups_) {
       backend_->hadamard(*value_, *rotation_groups_, output_);
@@ -325,6 +342,15 @@ Codec::Codec(Config cfg, Statistics statistics)
       device_ = table.device();
     }
   }
+  if (scheme_.keeps_codes) {
+    for_exact_tokens_ = std::make_unique<Codec>(
+        Config{
+            .blocks = Blocks{.sizes = {{-1, kWholeAxis}}, .dynamic = true},
+            .bias = cfg_.bias,
+            .rotate = cfg_.rotate,
+            .balance = cfg_.balance},
+        Statistics{.bias = s.bias, .balance = s.balance});
+  }
 }
 
 at::Tensor Codec::amax() const {
@@ -368,7 +394,8 @@ bool Codec::matches(const Codec& other) const {
           equal(scales_.from_grid, other.scales_.from_grid) &&
           equal(scales_.zero_point, other.scales_.zero_point) &&
           equal(tensor_scale_, other.tensor_scale_) &&
-          equal(statistics_.bias, other.statistics_.bias));
+          equal(statistics_.bias, other.statistics_.bias) &&
+          equal(statistics_.balance, other.statistics_.balance));
 }
 
 at::ScalarType Codec::working_type(const Config& cfg, at::ScalarType input) {

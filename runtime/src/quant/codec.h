@@ -1,7 +1,7 @@
 // A configuration with its statistics, ready to work on [..., token, channel]:
-// rotate, subtract the bias and round, and then undo. Fake quantization goes
-// the whole way, while storage stops halfway. Exact tokens and gradients are
-// left to the callers.
+// balance, rotate, subtract the bias and round, and then undo. Fake
+// quantization goes the whole way, while storage stops halfway. Exact tokens
+// and gradients are left to the callers.
 #pragma once
 
 #include "backend/backend.h"
@@ -45,6 +45,10 @@ class Codec {
   /// NVFP4's, if it is static.
   const at::Tensor& tensor_scale() const {
     return tensor_scale_;
+  }
+  /// What rounds the tokens of `keep_bits`. Null if they stay floats.
+  const Codec* for_exact_tokens() const {
+    return for_exact_tokens_.get();
   }
   /// The largest magnitude in range, also for torch.ao's schemes.
   at::Tensor amax() const;
@@ -105,6 +109,7 @@ class Codec {
   Statistics statistics_;
   Scales scales_;
   at::Tensor tensor_scale_;
+  std::unique_ptr<const Codec> for_exact_tokens_;
   /// Empty if there are no tables.
   std::optional<c10::Device> device_;
   mutable std::mutex copies_mutex_;

@@ -62,26 +62,33 @@ struct StraightThrough : torch::autograd::Function<StraightThrough> {
   }
 };
 
+at::Tensor kept(
+    const at::Tensor& x,
+    int64_t head_axes,
+    const Codec& codec,
+    const at::Tensor& offered = {}) {
+  const Codec* own = codec.for_exact_tokens();
+  return own ? round_all_tokens(x, head_axes, *own, offered)
+             : unrounded(x, codec.cfg());
+}
+
 at::Tensor keep_both_ends(
     const at::Tensor& x, int64_t head_axes, const Codec& codec) {
   const TokenRange rounded = rounded_tokens(codec.cfg(), x.sizes());
   const int64_t end = rounded.first + rounded.count;
   at::Tensor y = at::empty_like(x);
-  for (const TokenRange exact :
-       {TokenRange{0, rounded.first},
-        TokenRange{end, token_count(x.sizes()) - end}}) {
-    if (exact.count > 0) {
-      exact.of(y).copy_(unrounded(exact.of(x), codec.cfg()));
+  const auto fill = [&](const TokenRange& range, auto process) {
+    if (range.count > 0) {
+      const at::Tensor part = range.of(y);
+      const at::Tensor result = process(range.of(x), head_axes, codec, part);
+      if (!result.is_same(part)) {
+        part.copy_(result);
+      }
     }
-  }
-  if (rounded.count > 0) {
-    const at::Tensor part = rounded.of(y);
-    const at::Tensor result =
-        round_all_tokens(rounded.of(x), head_axes, codec, part);
-    if (!result.is_same(part)) {
-      part.copy_(result);
-    }
-  }
+  };
+  fill({0, rounded.first}, kept);
+  fill({end, token_count(x.sizes()) - end}, kept);
+  fill(rounded, round_all_tokens);
   return y;
 }
 
@@ -103,7 +110,7 @@ at::Tensor keep_real_ends(
                  (ordinals > ordinals.slice(kTokenAxis, -1) - cfg.keep_last));
   return at::where(
       is_exact,
-      unrounded(x, cfg),
+      kept(x, head_axes, codec),
       round_all_tokens(x.masked_fill(is_exact, 0), head_axes, codec));
 }
 

@@ -119,6 +119,9 @@ void Observer::observe(const Config& cfg, const Batch& batch) {
     at::Tensor centred = backend.make_output(batch.x, {});
     backend.shift(batch.x, groups, bias.value, -1, centred);
     observe_range(cfg, scheme, {centred, batch.head_axes, batch.is_real});
+    if (cfg.balance) {
+      balance_.add_keys({centred, batch.head_axes, batch.is_real});
+    }
     bias_ = std::move(bias);
   } else {
     observe_range(cfg, scheme, batch);
@@ -287,6 +290,10 @@ Statistics Observer::result(const Config& cfg) const {
   const Scheme scheme(cfg);
   Statistics result = range_;
   result.bias = bias_.value;
+  if (cfg.balance && cfg.rotate) {
+    result.balance = balance_.factors(result.bias);
+    result.bias = hadamard(result.bias * result.balance, *cfg.rotate);
+  }
   if (!scheme.calibrates_range) {
     return result;
   }

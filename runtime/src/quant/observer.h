@@ -1,6 +1,7 @@
 // Gathers one quantizer's statistics from the inputs that it sees.
 #pragma once
 
+#include "quant/balance.h"
 #include "quant/histogram.h"
 #include "quant/statistics.h"
 #include "scheme/groups.h"
@@ -11,7 +12,8 @@ inline constexpr const char* kNotFinite =
     "a calibration batch holds NaN or inf, or values that overflow float32";
 
 struct Batch {
-  /// [..., token, channel], already rotated, and outside autograd.
+  /// [..., token, channel], outside autograd. It is already rotated,
+  /// unless a balance that is still unknown comes before the rotation.
   const at::Tensor& x;
   int64_t head_axes;
   /// Broadcasts against `x`. Undefined if every token counts.
@@ -36,6 +38,14 @@ class Observer {
   /// is whether a batch held only padding.
   void observe(const Config& cfg, const Batch& batch);
   void settle();
+
+  /// For the queries that meet these keys.
+  BalanceObserver& balance() {
+    return balance_;
+  }
+  const BalanceObserver& balance() const {
+    return balance_;
+  }
 
   /// Begins the second pass of an MSE search.
   void start_search();
@@ -84,6 +94,7 @@ class Observer {
   bool bias_is_final_ = false;
   bool is_searching_ = false;
   RunningBias bias_;
+  BalanceObserver balance_;
   /// Only amax, min_val and max_val.
   Statistics range_;
   Histogram histogram_;

@@ -22,6 +22,10 @@ bool uses_bias(const Config& cfg) {
   return Scheme(cfg).calibrates_bias;
 }
 
+bool uses_balance(const Config& cfg) {
+  return cfg.balance;
+}
+
 constexpr StatisticKey kKeys[] = {
     {kAmaxKey, &Statistics::amax, uses_amax},
     {"min_val", &Statistics::min_val, uses_min_max},
@@ -29,6 +33,7 @@ constexpr StatisticKey kKeys[] = {
     {"scale", &Statistics::scale, uses_scale},
     {"zero_point", &Statistics::zero_point, uses_scale},
     {"_bias_value", &Statistics::bias, uses_bias},
+    {"_balance", &Statistics::balance, uses_balance},
 };
 
 } // namespace

@@ -15,6 +15,8 @@ struct Statistics {
   at::Tensor scale = {};
   at::Tensor zero_point = {};
   at::Tensor bias = {};
+  /// It has the shape of the bias.
+  at::Tensor balance = {};
 };
 
 inline constexpr const char* kAmaxKey = "_amax";
@@ -25,7 +27,8 @@ struct StatisticKey {
   bool (*is_used)(const Config&);
 };
 
-/// Each member of Statistics, under ModelOpt's or torch.ao's name.
+/// Each member of Statistics, under ModelOpt's or torch.ao's name if it has
+/// one.
 c10::ArrayRef<StatisticKey> statistic_keys();
 
 /// Sets amax, or scale and zero point, from min_val and max_val.

@@ -12,6 +12,10 @@ namespace {
 
 using Kind = Node::Kind;
 
+/// `levels` chooses among the formats before it, and `num_bits` among the rest.
+constexpr size_t kFirstFloat =
+    std::ranges::find_if(kFormats, &NumberFormat::is_float) - kFormats.begin();
+
 bool is_dynamic(const Node& map) {
   const Node* type = map.given("type");
   return type && type->choice(kTypeNames) == 1;
@@ -46,7 +50,20 @@ void read_num_bits(const Node& node, Config& cfg) {
   if (node.scalar.starts_with("int") || node.scalar.starts_with("fp")) {
     node.reject_value("an integer such as 8, or a float format such as e4m3");
   }
-  cfg.format = read_float_format(node, std::span(kFormats).subspan(1));
+  cfg.format =
+      read_float_format(node, std::span(kFormats).subspan(kFirstFloat));
+}
+
+void read_levels(const Node& node, Config& cfg) {
+  if (cfg.format != Format::kInteger) {
+    node.reject("'levels' needs an integer num_bits");
+  }
+  std::vector<std::string_view> names;
+  std::ranges::transform(
+      std::span(kFormats).first(kFirstFloat),
+      std::back_inserter(names),
+      &NumberFormat::name);
+  cfg.format = kFormats[node.choice(names)].id;
 }
 
 std::vector<int64_t> read_axes(const Node& node) {
@@ -232,6 +249,7 @@ Config read_config(const Node& node) {
   node.allow_keys(
       {"enable",
        "num_bits",
+       "levels",
        "unsigned",
        "narrow_range",
        "axis",
@@ -244,6 +262,8 @@ Config read_config(const Node& node) {
        "rotate",
        "keep_first",
        "keep_last",
+       "keep_bits",
+       "balance",
        "qscheme",
        "quant_min",
        "quant_max",
@@ -269,6 +289,11 @@ Config read_config(const Node& node) {
   node.read("pass_through_bwd", cfg.pass_through_bwd, &Node::boolean);
   node.read("keep_first", cfg.keep_first, &Node::integer);
   node.read("keep_last", cfg.keep_last, &Node::integer);
+  node.read("keep_bits", cfg.keep_bits, &Node::integer);
+  node.read("balance", cfg.balance, &Node::boolean);
+  if (const Node* value = node.given("levels")) {
+    read_levels(*value, cfg);
+  }
   if (const Node* value = node.given("axis")) {
     cfg.axis = read_axes(*value);
   }

@@ -112,10 +112,11 @@ struct FlowStyle {
 
 Json to_json(const Config& cfg) {
   Entries entries;
-  if (cfg.format == Format::kInteger) {
-    entries.add("num_bits", cfg.num_bits);
+  if (const NumberFormat& format = describe(cfg.format); format.is_float()) {
+    entries.add("num_bits", format.name);
   } else {
-    entries.add("num_bits", describe(cfg.format).name);
+    entries.add("num_bits", cfg.num_bits)
+        .add_unless("levels", format.name, describe(Format::kInteger).name);
   }
   entries.add_unless("unsigned", cfg.is_unsigned, false)
       .add_unless("narrow_range", cfg.narrow_range, false)
@@ -135,6 +136,7 @@ Json to_json(const Config& cfg) {
   if (cfg.rotate) {
     entries.add("rotate", write(*cfg.rotate));
   }
+  entries.add_unless("balance", cfg.balance, false);
   if (cfg.qscheme) {
     entries.add("qscheme", kQSchemeNames[cfg.qscheme->symmetric])
         .add_if_set("quant_min", cfg.qscheme->quant_min)
@@ -145,6 +147,7 @@ Json to_json(const Config& cfg) {
   }
   return entries.add_unless("keep_first", cfg.keep_first, int64_t{0})
       .add_unless("keep_last", cfg.keep_last, int64_t{0})
+      .add_if_set("keep_bits", cfg.keep_bits)
       .add_unless("pass_through_bwd", cfg.pass_through_bwd, true)
       .map;
 }

@@ -80,6 +80,24 @@ std::vector<Rule> four_bits() {
   return {on("*k_bmm_quantizer", keys), on("*v_bmm_quantizer", values)};
 }
 
+/// With three heads of 64 channels or more, the scales, tables and windows add
+/// just under half a bit at a context of 1,024 tokens.
+std::vector<Rule> few_bits(int64_t bits) {
+  const Config values{
+      .format = Format::kGaussian,
+      .num_bits = bits,
+      .blocks = Blocks{{{-1, kWholeAxis}}, true, ScaleFormat::kFloat16},
+      .bias = Bias{},
+      .rotate = Rotation{.rotate_back = true},
+      .keep_first = 1,
+      .keep_last = 13,
+      .keep_bits = 8};
+  Config keys = values;
+  keys.keep_last = 31;
+  keys.balance = true;
+  return {on("*k_bmm_quantizer", keys), on("*v_bmm_quantizer", values)};
+}
+
 std::vector<Preset> presets() {
   const Config int8;
   const Config int8_per_token{
@@ -104,6 +122,8 @@ std::vector<Preset> presets() {
       {"int8_kv", {on_kv(int8)}},
       {"int8_per_token_kv", {on_kv(int8_per_token)}},
       {"int4_kv", four_bits()},
+      {"int3_kv", few_bits(3)},
+      {"int2_kv", few_bits(2)},
       {"nvfp4_kv", {on_kv(nvfp4)}},
       {"nvfp4_affine_kv", {on_kv(affine(nvfp4))}},
       {"nvfp4_cast_kv", {on_kv(cast(nvfp4))}},

@@ -13,6 +13,9 @@ std::string element_format(const Config& cfg, const Scheme& scheme) {
   if (grid.has_two_levels()) {
     return "nvfp4";
   }
+  if (grid.levels) {
+    return formatted("int{} {}", scheme.code_bits, grid.format.name);
+  }
   const char* prefix = grid.scale_format == ScaleFormat::kE8M0 ? "mx" : "";
   if (grid.format.is_float()) {
     return formatted("{}fp{} {}", prefix, scheme.code_bits, grid.format.name);
@@ -64,6 +67,9 @@ std::string format_of(const Setting& setting) {
   if (setting.enable && cfg.bias) {
     text += ", bias";
   }
+  if (setting.enable && cfg.balance) {
+    text += ", balanced";
+  }
   if (cfg.rotate) {
     text += cfg.rotate->rotate_back ? ", rotated and back" : ", rotated";
   }
@@ -72,11 +78,13 @@ std::string format_of(const Setting& setting) {
 
 std::string granularity_of(const Config& cfg) {
   std::string text = scale_extent(cfg);
+  const std::string kept =
+      cfg.keep_bits ? formatted("in {} bits", *cfg.keep_bits) : "exact";
   if (cfg.keep_first > 0) {
-    text += formatted(", first {} exact", cfg.keep_first);
+    text += formatted(", first {} {}", cfg.keep_first, kept);
   }
   if (cfg.keep_last > 0) {
-    text += formatted(", last {} exact", cfg.keep_last);
+    text += formatted(", last {} {}", cfg.keep_last, kept);
   }
   return text;
 }

@@ -18,10 +18,24 @@ int64_t table_bits(const Config& cfg, at::IntArrayRef sizes, int64_t heads) {
     bits += kFloatBits;
   }
   if (cfg.bias) {
-    bits += kFloatBits * c10::multiply_integers(
-                             Groups::of_bias(*cfg.bias, sizes, heads).shape);
+    bits +=
+        kFloatBits * (cfg.balance ? 2 : 1) *
+        c10::multiply_integers(Groups::of_bias(*cfg.bias, sizes, heads).shape);
   }
   return bits;
+}
+
+/// What `keep_bits` adds to the codes of all tokens: a row for each head, and a
+/// position for each sequence.
+int64_t kept_code_bits(
+    const Config& cfg, at::IntArrayRef sizes, int64_t heads) {
+  const int64_t tokens =
+      std::min(token_count(sizes), cfg.keep_first + cfg.keep_last);
+  const at::IntArrayRef planes = sizes.slice(0, sizes.size() - 2);
+  return 8 * tokens *
+         (c10::multiply_integers(planes) * exact_row_bytes(sizes.back()) +
+          c10::multiply_integers(planes.slice(0, planes.size() - heads)) *
+              int64_t{sizeof(int64_t)});
 }
 
 } // namespace
@@ -41,7 +55,7 @@ Footprint footprint(
     sizes.end()[kTokenAxis] = *context;
   }
   at::DimVector rounded_sizes = sizes;
-  if (setting.enable && scheme.keeps_tokens) {
+  if (setting.enable && scheme.keeps_tokens && !scheme.keeps_codes) {
     const int64_t rank = std::ssize(sizes);
     const int64_t past_first =
         std::max<int64_t>(token_count(sizes) - cfg.keep_first, 0);
@@ -58,6 +72,7 @@ Footprint footprint(
   if (rounded > 0) {
     bits +=
         rounded * scheme.code_bits + table_bits(cfg, rounded_sizes, head_axes);
+    bits += scheme.keeps_codes ? kept_code_bits(cfg, sizes, head_axes) : 0;
   }
   return {static_cast<double>(values), static_cast<double>(bits)};
 }

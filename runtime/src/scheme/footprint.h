@@ -18,8 +18,8 @@ struct Footprint {
   double bits = 0;
 };
 
-/// Counts scales, zero points and biases. What is not rounded counts at the
-/// width of `dtype`, and a window of exact tokens at its widest. With a
+/// Counts scales, zero points and static tables. What is not rounded counts at
+/// the width of `dtype`, and a window of exact tokens at its widest. With a
 /// `context`, the tensor is taken to be one sequence of that many tokens.
 Footprint footprint(
     const Setting& setting,

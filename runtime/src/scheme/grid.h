@@ -14,6 +14,7 @@ enum class Rounding {
   kFloat,           ///< round(x * to) * from
   kFloatByDivision, ///< round(x / to) * from, where NaN saturates
   kAffine, ///< (round(x * to) + zero_point, clamped, - zero_point) * from
+  kLevels, ///< round(x * to) * from, where `from` is fitted to the points
 };
 
 struct Grid {
@@ -28,11 +29,17 @@ struct Grid {
   float eps = 0;
   bool symmetric = false;
   float middle = 0;
+  /// For kLevels.
+  const Levels* levels = nullptr;
 
   static constexpr Grid of(const NumberFormat& format) {
     return {Rounding::kFloat, {}, -format.max, format.max, format};
   }
 
+  /// Whether a code is an integer in two's complement.
+  constexpr bool has_signed_codes() const {
+    return lo < 0 && !format.is_float() && !levels;
+  }
   /// Whether a scale is the grid's step, as it is stored, and not ModelOpt's
   /// factor.
   constexpr bool has_plain_steps() const {
@@ -65,6 +72,23 @@ struct Grid {
 inline constexpr float kTinyAmax = 0x1p-24f;
 /// Below this, an NVFP4 block scale counts as 1.
 inline constexpr float kTinyBlockScale = 1e-5f;
+
+/// The scales of Rounding::kLevels come from sums over magnitudes that are
+/// rounded to this share of the largest. Sums of integers are the same in any
+/// order, and so on any device.
+inline constexpr float kFitUnits = 1023;
+/// A block's mean magnitude is mapped to each of these in turn, and the best
+/// fit is kept. The first is that of the bell curve itself.
+inline constexpr std::array kFitMeans{36.7f, 33.0f, 40.8f, 29.4f, 45.9f};
+/// Times any level, this is still finite.
+inline constexpr float kMaxLevelStep = 0x1p120f;
+
+/// With `keep_bits`, a token's row is the float32 that its codes are divided
+/// by, and then those. The next row's float32 is aligned again.
+inline constexpr int64_t kExactScaleBytes = sizeof(float);
+constexpr int64_t exact_row_bytes(int64_t channels) {
+  return kExactScaleBytes + (channels + 3) / 4 * 4;
+}
 
 /// A row of codes is a stream of bits, the first channel in the lowest ones.
 /// Integers are in two's complement, unless no point is negative.

@@ -33,7 +33,12 @@ Grid grid_of(const Config& cfg) {
     grid.scale_format = cfg.blocks->scale_format;
     grid.signed_scale = cfg.blocks->signed_scale;
   }
-  if (!grid.format.is_float()) {
+  if (!grid.format.levels.empty()) {
+    grid.rounding = kLevels;
+    grid.levels = &grid.format.levels[cfg.num_bits - 2];
+    grid.hi = grid.levels->points[grid.levels->count - 1];
+    grid.lo = -grid.hi;
+  } else if (!grid.format.is_float()) {
     set_integer_range(cfg, grid);
     grid.rounding = cfg.qscheme              ? kAffine
                     : grid.has_plain_steps() ? kSteps
@@ -72,6 +77,7 @@ Scheme::Scheme(const Config& cfg) : grid(grid_of(cfg)) {
       cfg.qscheme || method == kMinMax || method == kMovingAverage;
 
   keeps_tokens = cfg.keep_first > 0 || cfg.keep_last > 0;
+  keeps_codes = keeps_tokens && cfg.keep_bits;
   rotates_back = cfg.rotate && cfg.rotate->rotate_back;
   leaves_rotated = cfg.rotate && !rotates_back;
 }

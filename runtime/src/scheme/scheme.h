@@ -36,6 +36,8 @@ struct Scheme {
   bool observes_min_max;
 
   bool keeps_tokens;
+  /// Whether it holds those as codes of 8 bits.
+  bool keeps_codes;
   bool rotates_back;
   /// Whether it changes its input even where it rounds nothing.
   bool leaves_rotated;

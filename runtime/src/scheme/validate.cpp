@@ -30,8 +30,31 @@ void validate_axis(int64_t axis) {
   }
 }
 
+void validate_levels(const Config& cfg) {
+  const NumberFormat& format = describe(cfg.format);
+  if (const int64_t most = 1 + std::ssize(format.levels);
+      cfg.num_bits < 2 || cfg.num_bits > most) {
+    fail(
+        "{} levels need a num_bits from 2 to {}, not {}",
+        format.name,
+        most,
+        cfg.num_bits);
+  }
+  if (cfg.is_unsigned || cfg.narrow_range || cfg.qscheme || !cfg.blocks ||
+      !(cfg.dynamic || cfg.blocks->dynamic) || cfg.blocks->signed_scale ||
+      describe(cfg.blocks->scale_format).bytes < 2) {
+    fail(
+        "{} levels need block_sizes with 'type: dynamic', and combine with no "
+        "unsigned, narrow_range, qscheme or signed_scale, and no scale_bits "
+        "but e5m10",
+        format.name);
+  }
+}
+
 void validate_format(const Config& cfg) {
-  if (cfg.format != Format::kInteger) {
+  if (!describe(cfg.format).levels.empty()) {
+    validate_levels(cfg);
+  } else if (cfg.format != Format::kInteger) {
     require(
         !cfg.is_unsigned && !cfg.narrow_range && !cfg.qscheme,
         "unsigned, narrow_range and qscheme need an integer num_bits");
@@ -87,6 +110,26 @@ void validate_exact_tokens(const Config& cfg, const Scheme& scheme) {
   require(
       !scheme.keeps_tokens || !cfg.blocks || scheme.has_dynamic_scales,
       "with keep_first or keep_last, block_sizes needs 'type: dynamic'");
+  if (cfg.keep_bits && *cfg.keep_bits != 8) {
+    fail("keep_bits must be 8, or absent for floats, not {}", *cfg.keep_bits);
+  }
+  require(
+      !scheme.keeps_codes ||
+          (scheme.has_dynamic_scales && !(cfg.bias && cfg.bias->dynamic)),
+      "keep_bits needs dynamic scales, and no dynamic bias");
+}
+
+void validate_balance(const Config& cfg, const Scheme& scheme) {
+  const Bias usual;
+  require(
+      scheme.rotates_back && cfg.bias && !cfg.bias->dynamic &&
+          cfg.bias->method == usual.method &&
+          std::ranges::is_permutation(cfg.bias->axes, usual.axes),
+      "balance needs 'rotate: {enable: true, mode: rotate_back}' and 'bias: "
+      "{-2: null, -4: null}'");
+  require(
+      scheme.has_dynamic_scales && !scheme.grid.has_two_levels(),
+      "balance needs dynamic scales, other than NVFP4's");
 }
 
 void validate_constant(const Config& cfg, const Scheme& scheme) {
@@ -182,6 +225,9 @@ void validate(const Config& cfg) {
   validate_constant(cfg, scheme);
   validate_calibrator(cfg, scheme);
   validate_exact_tokens(cfg, scheme);
+  if (cfg.balance) {
+    validate_balance(cfg, scheme);
+  }
   if (cfg.qscheme) {
     validate_qscheme(*cfg.qscheme, scheme);
   }

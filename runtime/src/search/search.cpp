@@ -14,6 +14,7 @@
 #include <chrono>
 #include <cmath>
 #include <iostream>
+#include <set>
 
 namespace attnquant {
 namespace detail {
@@ -26,15 +27,20 @@ std::vector<Recipe> default_candidates(const std::vector<Member>& members) {
                !(member.is_packed() && packed::is_available());
       });
   std::vector<Recipe> candidates;
-  for (const int64_t bits : {2, 3, 4, 8}) {
-    candidates.push_back(
-        Recipe::preset("int4_kv").adjust([=](const std::string&, Setting& s) {
-          s.cfg.num_bits = bits;
-          if (lacks_positions) {
-            s.cfg.keep_first = s.cfg.keep_last = 0;
-          }
-        }));
-  }
+  const auto add = [&](const char* preset, std::initializer_list<int> widths) {
+    for (const int bits : widths) {
+      candidates.push_back(
+          Recipe::preset(preset).adjust([=](const std::string&, Setting& s) {
+            s.cfg.num_bits = bits;
+            if (lacks_positions) {
+              s.cfg.keep_first = s.cfg.keep_last = 0;
+              s.cfg.keep_bits.reset();
+            }
+          }));
+    }
+  };
+  add("int4_kv", {2, 3, 4, 8});
+  add("int3_kv", {2, 3, 4});
   return candidates;
 }
 
@@ -59,6 +65,20 @@ double harm_of(const OutputError& error) {
   return error.kl_divergence.value_or(std::pow(10, -error.sqnr_db / 10));
 }
 
+/// Up to this many runs, every choice of every unit is measured.
+constexpr size_t kAffordableRuns = 100;
+/// What one bit less does to the harm. Squared error alone would grow fourfold,
+/// and the KL divergence of the example models grows by 4 to 6.
+constexpr double kHarmPerBit = 4.5;
+
+/// With dynamic scales nothing is clipped, so the harm follows the width.
+bool differ_only_in_width(const Setting& a, const Setting& b) {
+  Config widened = a.cfg;
+  widened.num_bits = b.cfg.num_bits;
+  return a.enable && b.enable && widened == b.cfg &&
+         Scheme(b.cfg).has_dynamic_scales;
+}
+
 /// A k or v quantizer.
 struct Unit {
   size_t member;
@@ -68,6 +88,8 @@ struct Unit {
   std::vector<Choice> choices = {};
   /// Likewise, for the sequences of `run` whatever the context.
   std::vector<Footprint> measured_sizes = {};
+  /// Likewise, the candidate whose run tells its harm.
+  std::vector<size_t> probes = {};
 };
 
 /// The candidate of each unit.
@@ -102,8 +124,12 @@ class Search {
         finalists.push_back(std::move(uniform));
       }
     }
-    total_steps_ = static_cast<int64_t>(
-        candidates_.size() * (1 + units_.size()) + finalists.size());
+    total_steps_ = std::ssize(candidates_) + std::ssize(finalists);
+    for (Unit& unit : units_) {
+      choose_probes(unit);
+      total_steps_ +=
+          std::ssize(std::set(unit.probes.begin(), unit.probes.end()));
+    }
     for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
       calibrate(candidate);
     }
@@ -302,13 +328,43 @@ class Search {
     progress_(++done_steps_, total_steps_);
   }
 
-  void measure_choices(Unit& unit) {
+  /// Where runs are many, one stands for all the candidates that differ only in
+  /// their width: that of the nearest to the budget.
+  void choose_probes(Unit& unit) const {
+    const bool estimates = units_.size() * candidates_.size() > kAffordableRuns;
+    const auto setting = [&](size_t i) -> const Setting& {
+      return settings_[i][unit.member];
+    };
+    const auto rank = [&](size_t i) {
+      const auto width = static_cast<double>(setting(i).cfg.num_bits);
+      return std::pair(std::abs(width - options_.bits), i);
+    };
     for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
-      std::vector<State> states = states_off();
-      for (const size_t member : members_of(unit, candidate)) {
-        states[member] = calibrated_[candidate][member];
+      size_t& probe = unit.probes.emplace_back(candidate);
+      for (size_t other = 0; estimates && other < candidates_.size(); ++other) {
+        if (differ_only_in_width(setting(candidate), setting(other)) &&
+            members_of(unit, other).size() == 1 && rank(other) < rank(probe)) {
+          probe = other;
+        }
       }
-      unit.choices[candidate].harm = harm_of(measure(states));
+    }
+  }
+
+  void measure_choices(Unit& unit) {
+    std::map<size_t, double> harms;
+    for (size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      const size_t probe = unit.probes[candidate];
+      if (!harms.contains(probe)) {
+        std::vector<State> states = states_off();
+        for (const size_t member : members_of(unit, probe)) {
+          states[member] = calibrated_[probe][member];
+        }
+        harms[probe] = harm_of(measure(states));
+      }
+      const int64_t fewer_bits = settings_[probe][unit.member].cfg.num_bits -
+                                 settings_[candidate][unit.member].cfg.num_bits;
+      unit.choices[candidate].harm =
+          harms[probe] * std::pow(kHarmPerBit, fewer_bits);
     }
   }
 

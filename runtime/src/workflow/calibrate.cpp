@@ -210,13 +210,20 @@ void warn_of_overflows(const std::vector<State>& states) {
       faults.push_back(formatted("{}: {}", state.name, *fault));
     }
   }
-  if (faults.size() == 1) {
-    warn(faults[0]);
-  } else if (!faults.empty()) {
-    warn(formatted(
-        "{}. {} more quantizers are out of range",
-        faults[0],
-        faults.size() - 1));
+  if (!faults.empty()) {
+    warn(describe_overflows(faults));
+  }
+}
+
+void warn_of_unbalanced(const std::vector<State>& states) {
+  std::vector<std::string> names;
+  for (const State& state : states) {
+    if (state.lacks_queries()) {
+      names.push_back(state.name);
+    }
+  }
+  if (!names.empty()) {
+    warn(describe_unbalanced(names));
   }
 }
 
@@ -238,6 +245,7 @@ void calibrate(
       watch.warn_of_strays();
       warn_of_spreads(states);
       warn_of_overflows(states);
+      warn_of_unbalanced(states);
       disable_unused_biases(members, states);
       disable_other_scopes(members, states);
       disable_gained_sites(members, states);
@@ -271,6 +279,10 @@ std::vector<State> plan_states(
     states[i].name = members[i].target.name;
     states[i].setting = settings[i];
     states[i].mode = Mode::kCalibrating;
+    if (const auto keys = members[i].sibling(Role::kKey);
+        keys && members[i].site().role == Role::kQuery) {
+      states[i].keys = members[*keys].quantizer;
+    }
   }
   check_links(members, states);
   check_exact_tokens(members, states, packed::is_available);

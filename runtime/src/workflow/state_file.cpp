@@ -28,7 +28,7 @@ bool is_saved(const Setting& setting, const StatisticKey& key) {
 }
 
 bool is_range(const StatisticKey& key) {
-  return key.member != &Statistics::bias;
+  return key.member != &Statistics::bias && key.member != &Statistics::balance;
 }
 
 std::vector<int64_t> range_shape(const Statistics& s) {
@@ -76,7 +76,9 @@ void check_values(
   for (const float value : array.values) {
     if (!std::isfinite(value) ||
         (key.member == &Statistics::amax && value < 0) ||
-        (key.member == &Statistics::scale && value <= 0) ||
+        ((key.member == &Statistics::scale ||
+          key.member == &Statistics::balance) &&
+         value <= 0) ||
         (key.member == &Statistics::zero_point &&
          std::clamp(std::round(value), grid.lo, grid.hi) != value)) {
       fail("it cannot hold the value {}", value);
@@ -214,6 +216,13 @@ States read_state_file(const std::filesystem::path& path) {
               return read_table(file.tensors.at(name), key, setting.cfg, range);
             });
       }
+    }
+    if (statistics.balance.defined() &&
+        statistics.balance.sizes() != statistics.bias.sizes()) {
+      fail(
+          "{}: the balance of {} lacks the shape of its bias",
+          source,
+          node.key);
     }
     State& state = states[node.key] = {node.key, setting, statistics};
     const Node* fixed = node.find("fixed");

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import os
 import subprocess
@@ -20,6 +21,7 @@ from common import ExampleError, demo_script, heading, job  # noqa: E402
 from common.project import Project  # noqa: E402
 
 from quality import markdown  # noqa: E402
+from quality.long_window import Scoring, long_window  # noqa: E402
 from quality.rows import (  # noqa: E402
     BASELINE_FILE,
     FLOAT,
@@ -32,8 +34,8 @@ from quality.rows import (  # noqa: E402
 from quality.slices import Slices, token_range  # noqa: E402
 
 EXAMPLES = {"gpt2": gpt2.demo.EXAMPLE, "llama": llama.demo.EXAMPLE}
-# The search decodes this many tokens for each candidate of each quantizer, and Llama has 60.
-SEARCH_STEPS = {"gpt2": 64, "llama": 32}
+# The search decodes this many tokens for each quantizer, and Llama has 60.
+SEARCH_STEPS = {"gpt2": 64, "llama": 24}
 # Limited, because each process holds its own model and caches.
 DEFAULT_JOBS = min(os.cpu_count() or 1, 4)
 
@@ -62,19 +64,21 @@ def parse_options() -> argparse.Namespace:
         ("--score", "the tokens that are scored", "8192:16384"),
     ]:
         add(option, "START:END", text, type=token_range, default=default)
-    add("--search-bits", "BITS", "the search's budget per cached value", type=float, default=3.5)
+    add("--search-bits", "BITS", "the search's budget per cached value", type=float, default=3.0)
     count = demo_script.at_least(1)
     add("--search-sequences", "N", "how many sequences it decodes", type=count, default=16)
     add("--search-prefill", "N", "the tokens before those it decodes", type=count, default=256)
     steps = ", ".join(f"{steps} for {name}" for name, steps in SEARCH_STEPS.items())
     add("--search-steps", "N", f"the tokens that it decodes (default: {steps})", type=count)
+    add("--long", "N", "score the end of one window of N tokens, and ask for facts", type=count)
     add("--jobs", "N", "rows at a time", type=count, default=DEFAULT_JOBS)
     add("--output", "DIR", "for the results (default: build/examples/quality)", type=Path)
     options = parser.parse_args()
     if not 0 < options.search_bits <= 32:
         parser.error("--search-bits must be above 0 and at most 32")
     options.build_dir = options.build_dir.resolve()
-    options.output = (options.output or options.build_dir / "examples" / "quality").resolve()
+    usual = options.build_dir / "examples" / ("quality-long" if options.long else "quality")
+    options.output = (options.output or usual).resolve()
     return options
 
 
@@ -86,6 +90,7 @@ class Subject:
     title: str
     model: Path
     tokens: list[int]
+    scoring: Scoring
     search: Search
     project: Project
 
@@ -98,27 +103,28 @@ def load_subject(name: str, options: argparse.Namespace, slices: Slices) -> Subj
     example, model_name = EXAMPLES[name], getattr(options, name)
     text = job.read_text(options.text)
     model = demo_script.load_model(example, model_name, options.output / name)
-    model.check_context(slices.context)
+    model.check_context(slices.cache_tokens)
     title = Path(model_name).resolve().name if model.is_trained else f"random {example.family}"
     tokens = job.tokenize(text, model.folder)
     slices.check_length(options.text, title, tokens)
     length = options.search_prefill + (options.search_steps or SEARCH_STEPS[name])
     sequences = slices.search_sequences(tokens, options.search_sequences, length)
-    search = Search(sequences, options.search_prefill, options.search_bits, slices.context)
+    search = Search(sequences, options.search_prefill, options.search_bits, slices.cache_tokens)
+    scoring = Scoring(slices.windows(tokens, slices.score))
+    if slices.long:
+        tokenize = functools.partial(job.tokenize, model=model.folder)
+        scoring = long_window(tokens[slices.score.start :], slices.long, slices.context, tokenize)
     project = Project(example.folder, options.build_dir)
-    return Subject(name, title, model.folder, tokens, search, project)
+    return Subject(name, title, model.folder, tokens, scoring, search, project)
 
 
 def plan_rows(subject: Subject, options: argparse.Namespace, slices: Slices) -> list[Row]:
     folder = options.output / subject.name
     presets = subprocess.check_output([subject.program, "--presets"], text=True).split()
     searched = job.Recipe(SEARCHED, str(folder / SEARCHED / "searched.yaml"))
-    recipes = [
-        job.Recipe(FLOAT, ""),
-        *job.parse_recipes([*presets, str(BASELINE_FILE)]),
-        searched,
-        *job.parse_recipes(options.recipe or []),
-    ]
+    # A user's recipe may have a scale that spans tokens, which no cache of codes can hold.
+    packed = [*job.parse_recipes([*presets, str(BASELINE_FILE)]), searched]
+    recipes = [job.Recipe(FLOAT, ""), *packed, *job.parse_recipes(options.recipe or [])]
     rows: dict[str, Row] = {}
     for recipe in recipes:
         label, is_searched = recipe.label, recipe is searched
@@ -128,12 +134,16 @@ def plan_rows(subject: Subject, options: argparse.Namespace, slices: Slices) -> 
         planned = RowJob(
             model=str(subject.model),
             calibration=slices.windows(subject.tokens, slices.calibrate),
-            scoring=slices.windows(subject.tokens, slices.score),
+            scoring=subject.scoring.windows,
             recipes=[] if label == FLOAT else [recipe],
             timing_rounds=0,
             reference=str(folder / FLOAT / "reference.pt"),
             search=subject.search if is_searched else None,
             recipe_hash=hashlib.sha256(content).hexdigest(),
+            is_packed=recipe in packed,
+            prompt_tokens=subject.scoring.prompt,
+            scored_from=subject.scoring.scored_from,
+            answers=subject.scoring.answers,
         )
         is_preset = label in presets
         rows[label] = Row(subject.name, label, is_preset, subject.program, folder / label, planned)
@@ -161,7 +171,7 @@ def measure(rows: list[Row], options: argparse.Namespace) -> list[Row]:
 
 def bench() -> None:
     options = parse_options()
-    slices = Slices(options.context, options.calibrate, options.search, options.score)
+    slices = Slices(options.context, options.calibrate, options.search, options.score, options.long)
     job.parse_recipes(options.recipe or [])  # Names a missing file before the build.
 
     # Only the tables go to stdout.
@@ -171,13 +181,16 @@ def bench() -> None:
         for subject in subjects:
             heading(f"Building {subject.program.name}")
             subject.project.configure()
-            subject.project.build(subject.program.name, quiet=True)
+            program = subject.program.name
+            subject.project.build(program, f"{program}-packed", quiet=True)
         rows = {subject.name: plan_rows(subject, options, slices) for subject in subjects}
         heading(f"Measuring into {options.output}")
         failed = measure([row for name in names for row in rows[name]], options)
 
     models = [(subject.title, markdown.read_scores(rows[subject.name])) for subject in subjects]
-    tables = [markdown.results_table(models), markdown.targets_table(models, options.search_bits)]
+    tables = [markdown.results_table(models)]
+    if not slices.long:
+        tables.append(markdown.targets_table(models, options.search_bits))
     page = "\n\n".join([f"Text: `{options.text.name}`. {slices}", *tables]) + "\n"
     (options.output / "table.md").write_text(page)
     print(page, end="")

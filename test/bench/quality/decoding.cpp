@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <bitset>
 #include <iostream>
 
@@ -12,6 +13,8 @@ namespace {
 
 constexpr int64_t kRank = 4, kBatchAxis = 0, kTokenAxis = 2;
 constexpr int64_t kStepsPerReport = 128;
+/// Keeps the mask of a long prompt small.
+constexpr int64_t kPromptPiece = 512;
 
 using Axes = std::bitset<kRank>;
 
@@ -42,16 +45,25 @@ Axes dynamic_scale_axes(const attnquant::Config& cfg) {
   return axes;
 }
 
-at::Tensor decode(const Subject& subject, const at::Tensor& windows) {
+at::Tensor decode(
+    const Subject& subject,
+    const at::Tensor& windows,
+    int64_t prompt,
+    int64_t step) {
   const int64_t length = windows.size(1);
   const auto decoder = subject.start(windows.size(0), length);
   std::vector<at::Tensor> steps;
-  for (int64_t position = 0; position < length; ++position) {
+  for (int64_t position = 0, end = 0; position < length; position = end) {
     if (position % kStepsPerReport == 0) {
       std::cerr << "decoding, token " << position + 1 << " of " << length
                 << '\n';
     }
-    steps.push_back(decoder(windows.narrow(1, position, 1)));
+    end = position < prompt ? std::min(position + kPromptPiece, prompt)
+                            : position + step;
+    const auto hidden = decoder(windows.slice(1, position, end));
+    if (position >= prompt) {
+      steps.push_back(hidden);
+    }
   }
   return at::cat(steps, 1);
 }
@@ -78,15 +90,15 @@ Schedule schedule_for(const attnquant::Setting& setting) {
 at::Tensor hidden_states(
     const Subject& subject,
     const std::vector<at::Tensor>& windows,
-    Schedule schedule) {
+    Schedule schedule,
+    int64_t prompt) {
   if (schedule == Schedule::kTokenByToken) {
-    return decode(subject, at::cat(windows));
+    return decode(subject, at::cat(windows), prompt, 1);
   }
   std::vector<at::Tensor> states;
   examples::for_each_window("scoring", windows, [&](const at::Tensor& window) {
-    states.push_back(
-        schedule == Schedule::kOnePass ? subject.pass(window)
-                                       : decode(subject, window));
+    const int64_t step = schedule == Schedule::kOnePass ? window.size(1) : 1;
+    states.push_back(decode(subject, window, prompt, step));
   });
   return at::cat(states);
 }

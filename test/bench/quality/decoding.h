@@ -23,10 +23,12 @@ enum class Schedule {
 /// [batch, head, token, channel].
 Schedule schedule_for(const attnquant::Setting& setting);
 
-/// The hidden states [window, token, channel] of equally long `windows`.
+/// The hidden states [window, token, channel] of equally long `windows`, from
+/// token `prompt` on. Those before it fill the cache as a prompt does.
 at::Tensor hidden_states(
     const Subject& subject,
     const std::vector<at::Tensor>& windows,
-    Schedule schedule);
+    Schedule schedule,
+    int64_t prompt = 0);
 
 } // namespace quality

@@ -7,7 +7,9 @@ from .rows import BASELINE, FIGURES, FLOAT, SEARCHED, Row, number
 
 NOT_MEASURED = "not measured"
 PERPLEXITY_TOLERANCE = 0.002
-INT4_BITS = 4.5
+# The most bits, and the most KL divergence as a share of the baseline's.
+DIVERGENCE_TARGETS = {"int4_kv": (4.5, 0.5), "int3_kv": (3.5, 0.5), "int2_kv": (2.5, 2.25)}
+SEARCHED_SHARE = 0.9
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Score:
     kl_divergence: float
     top1_agreement: float
     schedule: str
+    facts: str = ""
 
 
 # A model's scores, by label.
@@ -31,6 +34,7 @@ def read_scores(rows: list[Row]) -> Scores:
             row.label,
             row.is_preset,
             schedule=result["schedule"],
+            facts=f"{result['facts_found']} of {result['facts']}" if "facts" in result else "",
             **{key: number(result[key]) for key in FIGURES},
         )
         for row in rows
@@ -53,6 +57,8 @@ def perplexity_change(score: Score, scores: Scores) -> float:
 def results_table(models: list[tuple[str, Scores]]) -> str:
     figures = ["Bits", "Perplexity", "Against float", "KL divergence", "Top-1"]
     columns = {"Model": "---", "Recipe": "---", **dict.fromkeys(figures, "--:"), "Scored": "---"}
+    if any(score.facts for _, scores in models for score in scores.values()):
+        columns["Facts found"] = "--:"
     lines = [
         [
             model,
@@ -63,7 +69,8 @@ def results_table(models: list[tuple[str, Scores]]) -> str:
             f"{score.kl_divergence:.5f}",
             f"{score.top1_agreement:.2%}",
             score.schedule,
-        ]
+            score.facts,
+        ][: len(columns)]
         for model, scores in models
         for score in scores.values()
     ]
@@ -105,12 +112,10 @@ def targets_table(models: list[tuple[str, Scores]], search_bits: float) -> str:
             f"The best 8-bit preset: perplexity within {PERPLEXITY_TOLERANCE:.1%} of float": (
                 eight_bit_target(scores)
             ),
-            f"`int4_kv`: at most {INT4_BITS} bits, and half the baseline's KL divergence": (
-                divergence_target(scores, "int4_kv", INT4_BITS, 0.5)
-            ),
-            f"Searched: at most {search_bits:g} bits, and the baseline's KL divergence": (
-                divergence_target(scores, SEARCHED, search_bits, 1)
-            ),
         }
+        limits = DIVERGENCE_TARGETS | {SEARCHED: (search_bits, SEARCHED_SHARE)}
+        for label, (bits, share) in limits.items():
+            target = f"`{label}`: at most {bits:g} bits, and {share:g} of the baseline's divergence"
+            targets[target] = divergence_target(scores, label, bits, share)
         lines += [[model, target, *cells] for target, cells in targets.items()]
     return table(dict.fromkeys(["Model", "Target", "Measured", "Result"], "---"), lines)

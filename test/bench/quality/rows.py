@@ -1,4 +1,4 @@
-"""A row of the table is one run of an example's program, in a folder of its own."""
+"""A row of the table is a run of an example's program, in a folder of its own."""
 
 import json
 import subprocess
@@ -37,6 +37,10 @@ class RowJob(job.Job):
     reference: str
     search: Search | None
     recipe_hash: str  # So that an edited file outdates its result.
+    is_packed: bool
+    prompt_tokens: int
+    scored_from: int
+    answers: list[list[int]]
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Row:
     model: str
     label: str
     is_preset: bool
-    program: Path
+    program: Path  # The one whose cache holds floats.
     folder: Path
     job: RowJob
 
@@ -66,16 +70,21 @@ class Row:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "result.json").unlink(missing_ok=True)
         self.job.write(self.folder)
-        with subprocess.Popen(
-            [self.program, self.folder],
-            # Rows side by side use the cores better than threads within a row do.
-            env=environment() | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        ) as process:
-            for line in process.stderr or []:
-                report(line)
+        commands: list[list[str | Path]] = [[self.program, "--search"]] if self.job.search else []
+        commands.append([f"{self.program}-packed" if self.job.is_packed else self.program])
+        for command in commands:
+            with subprocess.Popen(
+                [*command, self.folder],
+                # Rows side by side use the cores better than threads within a row do.
+                env=environment() | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
+                stderr=subprocess.PIPE,
+                text=True,
+                errors="replace",
+            ) as process:
+                for line in process.stderr or []:
+                    report(line)
+            if process.returncode != 0:
+                break
         if result := self.result():
             report(", ".join(f"{key} {number(result[key]):.6g}" for key in FIGURES) + "\n")
         else:

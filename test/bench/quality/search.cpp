@@ -12,7 +12,7 @@ static std::vector<attnquant::Recipe> candidates() {
   std::vector<attnquant::Recipe> recipes;
   for (const int64_t bits : {2, 3, 4}) {
     recipes.push_back(
-        attnquant::Recipe::preset("int4_kv").adjust(
+        attnquant::Recipe::preset("int3_kv").adjust(
             [bits](const std::string& /*name*/, attnquant::Setting& setting) {
               setting.cfg.num_bits = bits;
             }));

@@ -18,8 +18,8 @@ struct Search {
   int64_t context = 0;
 };
 
-/// The best mix of `int4_kv` at 2, 3 and 4 bits. `subject` must not be
-/// quantized yet.
+/// The best mix of `int3_kv` at 2, 3 and 4 bits. The quantizers of `subject`
+/// must stand at the product, and be off.
 attnquant::Recipe find_recipe(
     const Subject& subject,
     const Search& search,

@@ -25,6 +25,11 @@ class Slices:
     calibrate: range
     search: range
     score: range
+    long: int | None = None
+
+    @property
+    def cache_tokens(self) -> int:
+        return self.long or self.context
 
     def by_option(self) -> dict[str, range]:
         return {"--calibrate": self.calibrate, "--search": self.search, "--score": self.score}
@@ -39,6 +44,8 @@ class Slices:
             overlaps = tokens.start < self.score.stop and self.score.start < tokens.stop
             if overlaps and option != "--score":
                 raise ExampleError(f"{option} overlaps --score, and would flatter the scores")
+        if self.cache_tokens > len(self.score):
+            raise ExampleError(f"--long is {self.long}, but --score has {len(self.score)} tokens")
 
     def check_length(self, text: Path, model: str, tokens: list[int]) -> None:
         option, last = max(self.by_option().items(), key=lambda item: item[1].stop)
@@ -61,8 +68,13 @@ class Slices:
         return [tokens[start : start + length] for start in starts]
 
     def __str__(self) -> str:
+        scored = f"{describe(self.score)} are scored, with a context of {self.context:,}"
+        if self.long:
+            scored = (
+                f"the last {self.context:,} positions of a window of {self.long:,} "
+                f"from {self.score.start:,} on are scored"
+            )
         return (
             f"Tokens {describe(self.calibrate)} calibrate, the search runs on "
-            f"{describe(self.search)}, and {describe(self.score)} are scored, "
-            f"with a context of {self.context:,}."
+            f"{describe(self.search)}, and {scored}."
         )

@@ -8,7 +8,7 @@
 
 namespace quality {
 
-/// A language model whose quantizers stand at the product.
+/// A language model that the tool has rewritten.
 struct Subject {
   /// Token ids [batch, token] to hidden states [batch, token, channel]. Each
   /// call continues the sequences of the calls before it. A copy goes on from

@@ -183,7 +183,13 @@ class Race {
   }
 
   static constexpr const char* kPresets[] = {
-      "int8_kv", "int8_per_token_kv", "int4_kv", "fp8_kv", "nvfp4_kv"};
+      "int8_kv",
+      "int8_per_token_kv",
+      "int4_kv",
+      "int3_kv",
+      "int2_kv",
+      "fp8_kv",
+      "nvfp4_kv"};
 
  private:
   static constexpr int64_t kStreams[] = {1, 2, 4};
@@ -358,7 +364,12 @@ void print_memory() {
   std::puts("\nPeak memory of a process with 16 layers of 32/8/128, in MiB");
   std::printf("%-18s %12s %12s\n", "", "16 tokens", "8192 tokens");
   for (const char* preset :
-       {kFloat32, "int8_kv", "int8_per_token_kv", "int4_kv"}) {
+       {kFloat32,
+        "int8_kv",
+        "int8_per_token_kv",
+        "int4_kv",
+        "int3_kv",
+        "int2_kv"}) {
     std::fflush(stdout);
     const double small = peak_memory(preset, 16);
     std::printf(

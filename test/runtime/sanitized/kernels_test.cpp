@@ -105,7 +105,7 @@ void check_codes(
   EXPECT_TRUE(std::ranges::all_of(out, is_one));
 
   const Run run{tokens, codes.data(), rows.scales, rows.zero_points};
-  const Head head{format, true, {&run, 1}, {}, {}, {}, {}};
+  const Head head{format, true, false, {&run, 1}, {}, {}, {}, {}, {}};
   const std::vector<uint8_t> mask(tokens, 1);
   std::vector<float> mean(channels);
   Query query{ones.data(), tokens, mask.data(), mean.data(), 0, 0};
@@ -133,7 +133,16 @@ TEST(Kernels, StayWithinTheirCodes) {
     grid.scale_format = ScaleFormat::kE8M0;
     return std::pair(grid, grid.format.bits());
   };
+  const auto gaussian = [](int bits) {
+    const Levels& levels = kGaussianLevels[bits - 2];
+    const float top = levels.points[levels.count - 1];
+    Grid grid{kLevels, ScaleFormat::kFloat32, -top, top};
+    grid.levels = &levels;
+    return std::pair(grid, bits);
+  };
   const std::pair<Grid, int> grids[] = {
+      gaussian(2),
+      gaussian(3),
       {{kInteger, ScaleFormat::kFloat32, -128, 127}, 8},
       {{kSteps, ScaleFormat::kFloat16, -8, 7, {}, true}, 4},
       {{kAffine, ScaleFormat::kFloat32, 0, 7}, 3},

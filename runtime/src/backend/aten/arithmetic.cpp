@@ -58,6 +58,14 @@ at::Tensor plain_step(const Grid& grid, const at::Tensor& range) {
   return size.copysign(step).masked_fill(size < kTinyAmax, 1);
 }
 
+at::Tensor nearest_level(const at::Tensor& size, const Levels& levels) {
+  at::Tensor level = at::full_like(size, levels.points[0]);
+  for (int i = 1; i < levels.count; ++i) {
+    level.masked_fill_(size >= levels.starts[i], levels.points[i]);
+  }
+  return level;
+}
+
 at::Tensor spread_beside(
     const at::Tensor& x, const Groups& groups, const at::Tensor& table) {
   return groups.spread(beside(x, table));
@@ -137,6 +145,45 @@ Scales scales_for_extremes(
           : (grid.lo - (low / scale).round()).clamp(grid.lo, grid.hi));
 }
 
+Scales fit_levels(const Grid& grid, const at::Tensor& x, const Groups& groups) {
+  const auto total = [&](const at::Tensor& whole_numbers) {
+    const auto sum = [](const at::Tensor& t, at::IntArrayRef axes, bool keep) {
+      return t.sum(axes, keep);
+    };
+    return groups.reduce(whole_numbers.to(at::kLong), sum, 0).to(at::kFloat);
+  };
+  const at::Tensor size = x.to(at::kFloat).abs().nan_to_num(0);
+  const at::Tensor amax = groups.reduce(size, at::amax, 0);
+  const at::Tensor tiny = amax <= kTinyAmax;
+  const at::Tensor to_units =
+      at::full_like(amax, kFitUnits) / amax.masked_fill(tiny, 1);
+  const at::Tensor units = (size * groups.spread(to_units)).round();
+  const at::Tensor per_mean =
+      to_units * total(at::ones_like(size)) / total(units).clamp_min(1);
+  const at::Tensor energy = total(units * units);
+
+  at::Tensor best = at::zeros_like(amax);
+  at::Tensor to = best;
+  at::Tensor step = best;
+  for (const float mean : kFitMeans) {
+    const at::Tensor factor = per_mean * mean;
+    const at::Tensor points =
+        nearest_level(size * groups.spread(factor), *grid.levels);
+    const at::Tensor overlap = total(units * points).clamp_min(1);
+    const at::Tensor least_squares = overlap / total(points * points);
+    const at::Tensor merit = overlap * least_squares;
+    const at::Tensor is_better = merit > best;
+    best = merit.where(is_better, best);
+    to = factor.where(is_better, to);
+    step = (energy / overlap + least_squares).where(is_better, step);
+  }
+  step = (step * 0.5 / to_units).masked_fill(tiny, 0);
+  step = grid.scale_format == ScaleFormat::kFloat16
+             ? round_magnitude(step, kHalf)
+             : step.clamp_max(kMaxLevelStep);
+  return {to, step, {}, step};
+}
+
 Scales affine_scales(const at::Tensor& scale, const at::Tensor& zero_point) {
   return {scale.reciprocal(), scale, zero_point, scale};
 }
@@ -169,6 +216,10 @@ at::Tensor to_grid(
     return ((x * to).round() + spread_beside(x, groups, scales.zero_point))
         .nan_to_num(grid.lo)
         .clamp(grid.lo, grid.hi);
+  }
+  if (grid.levels) {
+    return x.where(
+        x.isnan(), nearest_level(x.abs() * to, *grid.levels).copysign(x));
   }
   const at::Tensor scaled = grid.rounding == Rounding::kFloat
                                 ? x.abs() * to

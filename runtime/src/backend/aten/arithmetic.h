@@ -27,6 +27,8 @@ Scales scales_for_range(
 /// torch.ao's, from each group's extremes.
 Scales scales_for_extremes(
     const Grid& grid, const at::Tensor& min, const at::Tensor& max);
+/// For Rounding::kLevels.
+Scales fit_levels(const Grid& grid, const at::Tensor& x, const Groups& groups);
 Scales affine_scales(const at::Tensor& scale, const at::Tensor& zero_point);
 
 /// `Scales::from_grid` for `Scales::stored`.

@@ -31,6 +31,23 @@ at::Tensor float_points(const at::Tensor& codes, const NumberFormat& format) {
   return at::where(codes > ones, -points, points);
 }
 
+at::Tensor level_codes(const at::Tensor& points, const Levels& levels) {
+  at::Tensor codes = points.signbit() * levels.count;
+  for (int i = 1; i < levels.count; ++i) {
+    codes += points.abs() >= levels.starts[i];
+  }
+  return codes;
+}
+
+at::Tensor level_points(const at::Tensor& codes, const Levels& levels) {
+  const at::Tensor index = codes.bitwise_and(levels.count - 1);
+  at::Tensor size = at::full_like(codes, levels.points[0], at::kFloat);
+  for (int i = 1; i < levels.count; ++i) {
+    size.masked_fill_(index == i, levels.points[i]);
+  }
+  return at::where(codes >= levels.count, -size, size);
+}
+
 /// Cuts each row's stream of bits anew: `count` fields of `from` bits become
 /// fields of `to` bits.
 at::Tensor regroup(const at::Tensor& fields, int64_t count, int from, int to) {
@@ -64,6 +81,7 @@ constexpr Type e8m0_type() {
 
 at::Tensor pack(const at::Tensor& points, const Grid& grid, Packing packing) {
   at::Tensor codes = grid.format.is_float() ? float_codes(points, grid.format)
+                     : grid.levels          ? level_codes(points, *grid.levels)
                                             : points.to(at::kShort);
   codes = codes.bitwise_and((1 << packing.bits) - 1).to(at::kByte);
   if (const int64_t missing = packing.padded(codes.size(-1)) - codes.size(-1)) {
@@ -87,6 +105,9 @@ at::Tensor unpack(
   if (grid.format.is_float()) {
     return float_points(codes, grid.format);
   }
+  if (grid.levels) {
+    return level_points(codes, *grid.levels);
+  }
   if (grid.lo >= 0) {
     return codes.to(at::kFloat);
   }
@@ -105,7 +126,7 @@ at::ScalarType code_type(const Grid& grid) {
     case Format::kE5M2:
       return at::kFloat8_e5m2;
     default:
-      return grid.lo < 0 && !grid.format.is_float() ? at::kChar : at::kByte;
+      return grid.has_signed_codes() ? at::kChar : at::kByte;
   }
 }
 

@@ -174,7 +174,8 @@ bool CpuBackend::measure_and_quantize(
     const Grid& grid,
     const at::Tensor& tensor_scale,
     const at::Tensor& out) const {
-  if (!has_row_groups(out, groups)) {
+  if (!has_row_groups(out, groups) ||
+      (grid.levels && groups.extents.back() > kernels::kMaxChannels)) {
     return false;
   }
   const float outer = value_of(tensor_scale);

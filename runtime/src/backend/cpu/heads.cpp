@@ -14,6 +14,7 @@ void set_format(
     at::ScalarType dtype,
     int64_t channels) {
   head.has_codes = codec != nullptr;
+  head.keeps_codes = codec && codec->keeps_codes;
   head.format = codec ? row_format(*codec, dtype, channels)
                       : kernels::RowFormat{
                             .dtype = kernel_dtype(dtype), .channels = channels};
@@ -24,6 +25,7 @@ void set_tables(kernels::Head& head, const RowWork* codec, int64_t index) {
   head.from_grid = codec ? row(codec->scales.from_grid) : kernels::Strided();
   head.zero_point = codec ? row(codec->scales.zero_point) : kernels::Strided();
   head.bias = codec ? row(codec->bias) : kernels::Strided();
+  head.balance = codec ? row(codec->balance) : kernels::Strided();
 }
 
 } // namespace

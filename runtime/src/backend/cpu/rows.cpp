@@ -110,6 +110,7 @@ RowOutcome CpuBackend::run_rows(
   add(tensors.in, &Rows::in);
   add(tensors.out, &Rows::out);
   add(&work.bias, &Rows::bias);
+  add(&work.balance, &Rows::balance);
   if (tensors.codes) {
     add(&tensors.codes->bytes, &Rows::codes, tensors.first_token);
   }

@@ -170,8 +170,8 @@ struct Group {
   float error;
   /// [query, slice], for dynamic zero points.
   float* slice_sums;
-  /// [step, query, kChannels], for exact keys. Those lack the shifts of the
-  /// codes, which move all other scores alike.
+  /// [step, query, kChannels], for exact keys. As floats, those lack the shifts
+  /// of the codes, which move all other scores alike.
   float* for_exact;
   float exact_shifts[kMaxGroup];
 
@@ -271,6 +271,10 @@ class Pass {
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
       widen_row<Float32>(query.values, keys_.channels, row_);
+      const bool keeps_codes = attention_.keys.keeps_codes;
+      if (keeps_codes) {
+        keys_.to_codes(row_);
+      }
       if (group.for_exact) {
         deal_out(
             row_,
@@ -279,7 +283,9 @@ class Pass {
             group.size,
             group.for_exact + g * kChannels);
       }
-      keys_.rotate(row_);
+      if (!keeps_codes) {
+        keys_.to_codes(row_);
+      }
       group.exact_shifts[g] = dot(row_, shifts_, keys_.room) * attention_.scale;
       group.visible = std::max(group.visible, query.visible);
       query.top = std::numeric_limits<float>::lowest();
@@ -403,9 +409,10 @@ class Pass {
       kFloatProducts.score[group.size - 1](
           keys_.exact_slice(), group.for_exact, dots_[0]);
       for (int64_t g = 0; g < group.size; ++g) {
+        const float shift =
+            attention_.keys.keeps_codes ? 0 : group.exact_shifts[g];
         for (int64_t i = 0; i < std::ssize(exact); ++i) {
-          scores_[g][exact[i].token - first_] =
-              dots_[g][i] - group.exact_shifts[g];
+          scores_[g][exact[i].token - first_] = dots_[g][i] - shift;
         }
       }
     }
@@ -615,9 +622,11 @@ class Pass {
     const float* const factors = factors_;
     const float* const shifts = shifts_;
     const bool is_integer = values_.is_integer;
+    const bool keeps_codes = attention_.values.keeps_codes;
     for (int64_t g = 0; g < group.size; ++g) {
       const Query& query = group.queries[g];
-      const Vector coded_weight = all(query.total - group.exact_weights[g]);
+      const Vector coded_weight =
+          all(query.total - (keeps_codes ? 0 : group.exact_weights[g]));
       for (int64_t b = 0; b < values_.slices; ++b) {
         const float* sums = group.sums + g * sums_room_ + b * values_.width;
         const Vector offset = all(group.totals[g * values_.slices + b].offset);
@@ -640,9 +649,14 @@ class Pass {
           }
         }
       }
-      values_.rotate(row);
+      if (!keeps_codes) {
+        values_.to_model(row);
+      }
       if (group.exact_sums) {
         add_scaled(group.exact_sums + g * values_.room, 1, values_.room, row);
+      }
+      if (keeps_codes) {
+        values_.to_model(row);
       }
       const float to_mean = query.total == 0 ? 0 : 1 / query.total;
       multiply(

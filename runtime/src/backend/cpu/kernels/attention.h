@@ -15,7 +15,7 @@ struct Run {
   Strided zero_points;
 };
 
-/// Floats that stand in for one token's codes.
+/// What stands in for one token's codes.
 struct ExactRow {
   int64_t token;
   const char* values;
@@ -26,6 +26,8 @@ struct Head {
   RowFormat format;
   /// If not, the rows hold floats.
   bool has_codes;
+  /// Whether the exact rows are int8 with a scale, in the basis of the codes.
+  bool keeps_codes;
   /// From token 0 on.
   std::span<const Run> runs;
   /// In the order of their tokens.
@@ -34,6 +36,7 @@ struct Head {
   Strided from_grid;
   Strided zero_point;
   Strided bias;
+  Strided balance;
 };
 
 /// A model that spells out its attention asks for one product at a time.

@@ -43,6 +43,16 @@ HWY_INLINE Ints float_code(const NumberFormat& format, Floats v) {
       hn::And(hn::BroadcastSignBit(bits_of(v)), sign));
 }
 
+HWY_INLINE Ints level_code(const Levels& levels, Floats point) {
+  Ints code =
+      hn::And(hn::BroadcastSignBit(bits_of(point)), splat_bits(levels.count));
+  for (int i = 1; i < levels.count; ++i) {
+    const auto is_past = hn::Ge(hn::Abs(point), splat(levels.starts[i]));
+    code = hn::Sub(code, hn::VecFromMask(kI, hn::RebindMask(kI, is_past)));
+  }
+  return code;
+}
+
 /// Takes a byte for each code. `count` is a multiple of the packing's unit.
 HWY_INLINE void pack_codes(
     const uint8_t* codes, int64_t count, int bits, uint8_t* out) {
@@ -61,16 +71,26 @@ HWY_INLINE void pack_codes(
   }
 }
 
-/// Gives each code of a stream a byte of its own.
+/// Gives each code of a stream a byte of its own. That of a level is its point.
 class Unpacker {
  public:
-  Unpacker(int bits, bool is_signed) : bits_(bits), is_signed_(is_signed) {
+  Unpacker(const Grid& grid, int bits)
+      : bits_(bits), is_signed_(grid.has_signed_codes()) {
+    // A lane of 16 bits takes one code, or two that are looked up.
+    const int width = bits < 4 ? 2 * bits : bits;
+    const int sign = bits <= 4 ? 1 << (bits - 1) : 0;
     for (int i = 0; i < 16; ++i) {
-      nibbles[i] = static_cast<uint8_t>(is_signed && i >= 8 ? i - 16 : i);
-      const int first_bit = i * bits;
+      const int size = i & (sign - 1);
+      const int number = grid.levels
+                             ? static_cast<int>(grid.levels->points[size]) *
+                                   (i & sign ? -1 : 1)
+                         : is_signed_ ? size - (i & sign)
+                                      : i;
+      numbers[i] = static_cast<uint8_t>(number);
+      const int first_bit = i * width;
       sources_[i] = static_cast<uint16_t>(first_bit / 8 * 0x101 + 0x100);
-      // This moves the code to the top of its two bytes.
-      factors_[i] = static_cast<uint16_t>(1 << (16 - bits - first_bit % 8));
+      // This moves the lane's codes to the top of its two bytes.
+      factors_[i] = static_cast<uint16_t>(1 << (16 - width - first_bit % 8));
     }
   }
 
@@ -80,13 +100,17 @@ class Unpacker {
       run_nibbles(in, count, out);
     } else if (bits_ == 8) {
       std::memcpy(out, in, count);
+    } else if (bits_ == 3) {
+      run_pairs<3>(in, count, out);
+    } else if (bits_ == 2) {
+      run_pairs<2>(in, count, out);
     } else {
       run_any_width(in, count, out);
     }
   }
 
-  /// What each code of four bits becomes.
-  HWY_ALIGN uint8_t nibbles[16];
+  /// What each code of up to four bits becomes.
+  HWY_ALIGN uint8_t numbers[16];
 
  private:
   /// Calls `action` for each `codes` codes, with kLoaded bytes that it may
@@ -126,7 +150,7 @@ class Unpacker {
             hn::IfThenElseZero(
                 hn::TestBit(lane, hn::Set(eights, 1)),
                 hn::Set(eights, kBytes / 16))));
-    const auto table = hn::LoadDup128(tag, nibbles);
+    const auto table = hn::LoadDup128(tag, numbers);
     walk<kBytes>(
         in, count, 2 * kBytes, [&](const uint8_t* from, int64_t i) HWY_ATTR {
           const auto x = hn::BitCast(
@@ -139,6 +163,32 @@ class Unpacker {
           hn::StoreU(hn::InterleaveLower(tag, low, high), tag, out + i);
           hn::StoreU(
               hn::InterleaveUpper(tag, low, high), tag, out + i + kBytes);
+        });
+  }
+
+  template <int kBits>
+  HWY_NOINLINE void run_pairs(
+      const uint8_t* in, int64_t count, uint8_t* out) const {
+    const hn::CappedTag<uint16_t, 16> tag;
+    const hn::Repartition<uint8_t, decltype(tag)> byte_tag;
+    const auto sources = hn::LoadU(tag, sources_);
+    const auto factors = hn::LoadU(tag, factors_);
+    const auto table = hn::LoadDup128(byte_tag, numbers);
+    const auto mask = hn::Set(tag, 0x101 * ((1 << kBits) - 1));
+    walk<16>(
+        in,
+        count,
+        hn::MaxLanes(byte_tag),
+        [&](const uint8_t* from, int64_t i) HWY_ATTR {
+          const auto pair = hn::ShiftRight<16 - 2 * kBits>(hn::Mul(
+              hn::TableLookupBytes(hn::LoadDup128(byte_tag, from), sources),
+              factors));
+          const auto codes =
+              hn::And(hn::Or(pair, hn::ShiftLeft<8 - kBits>(pair)), mask);
+          hn::StoreU(
+              hn::TableLookupBytes(table, hn::BitCast(byte_tag, codes)),
+              byte_tag,
+              out + i);
         });
   }
 

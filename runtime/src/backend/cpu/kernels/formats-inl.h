@@ -44,6 +44,15 @@ HWY_INLINE Floats round_to_integer(Floats v) {
 #endif
 }
 
+HWY_INLINE Floats nearest_level(const Levels& levels, Floats size) {
+  Floats level = splat(levels.points[0]);
+  for (int i = 1; i < levels.count; ++i) {
+    level = hn::IfThenElse(
+        hn::Ge(size, splat(levels.starts[i])), splat(levels.points[i]), level);
+  }
+  return level;
+}
+
 /// The scales of one vector of values.
 struct Entry {
   Floats to_grid;
@@ -58,7 +67,8 @@ struct Rounder {
         hi(splat(grid.hi)),
         min_normal(bits_of(splat(grid.format.min_normal()))),
         anchor_factor(
-            splat(static_cast<float>(1 << (23 - grid.format.mantissa_bits)))) {}
+            splat(static_cast<float>(1 << (23 - grid.format.mantissa_bits)))),
+        levels(grid.levels) {}
 
   /// Adding a power of two whose spacing is the grid's, and taking it away
   /// again, rounds to nearest even. The products are exact, fused or not.
@@ -80,6 +90,10 @@ struct Rounder {
       const Floats q =
           hn::Add(round_to_integer(hn::Mul(x, e.to_grid)), e.zero_point);
       return min_or_second(max_or_second(q, lo), hi);
+    } else if constexpr (kRounding == kLevels) {
+      const Floats level =
+          nearest_level(*levels, hn::Mul(hn::Abs(x), e.to_grid));
+      return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySignToAbs(level, x));
     } else {
       const Floats magnitude = hn::Abs(x);
       const Floats scaled =
@@ -105,6 +119,7 @@ struct Rounder {
   Floats hi;
   Ints min_normal;
   Floats anchor_factor;
+  const Levels* levels;
 };
 
 HWY_INLINE Floats round_scale(const NumberFormat& format, Floats size) {

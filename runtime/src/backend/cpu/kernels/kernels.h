@@ -45,7 +45,7 @@ struct Scales {
 /// it is skipped.
 void absmax(const Tile& tile, float* table, bool skip_nan);
 
-/// Not for Rounding::kAffine. Only NVFP4 reads `tensor_scale`.
+/// Not for Rounding::kAffine or kLevels. Only NVFP4 reads `tensor_scale`.
 void make_scales(
     const Grid& grid,
     float tensor_scale,
@@ -108,6 +108,7 @@ struct Rows {
   Strided zero_points = {};
   /// Static float tables. The last three have the same strides.
   Strided bias = {};
+  Strided balance = {};
   Strided to_grid = {};
   Strided from_grid = {};
   Strided zero_point = {};

@@ -53,9 +53,7 @@ class Reader {
         exact_(
             std::ranges::lower_bound(
                 head.exact, first_token, {}, &ExactRow::token)),
-        unpacker_(
-            head.format.packing.bits,
-            grid_.lo < 0 && !grid_.format.is_float()) {
+        unpacker_(grid_, head.format.packing.bits) {
     choose_products();
     const int64_t padded = head.format.packing.padded(channels);
     stride_ = padded * products.element_bytes;
@@ -176,12 +174,15 @@ class Reader {
     }
   }
 
-  /// Between the basis of the codes and that of the model, either way.
-  HWY_NOINLINE void rotate(float* row) const {
-    if (head.format.rotates_back) {
-      rotate_runs(
-          row, row, channels, head.format.rotation, splat(rotation_scale_));
-    }
+  /// Brings a query to the basis of the codes.
+  HWY_INLINE void to_codes(float* row) const {
+    unbalance(row);
+    rotate(row);
+  }
+  /// Brings a sum of rows back to that of the model.
+  HWY_INLINE void to_model(float* row) const {
+    rotate(row);
+    unbalance(row);
   }
 
   /// The largest magnitude of a number.
@@ -210,6 +211,20 @@ class Reader {
   /// Holds what unpacking writes, and the products read, past the last row.
   static constexpr int64_t kSlack = 2 * kCodeSlack + kChannels * sizeof(float);
 
+  HWY_NOINLINE void rotate(float* row) const {
+    if (head.format.rotates_back) {
+      rotate_runs(
+          row, row, channels, head.format.rotation, splat(rotation_scale_));
+    }
+  }
+
+  void unbalance(float* row) const {
+    if (head.balance.data) {
+      std::transform(
+          row, row + channels, head.balance.at<float>(0), row, std::divides());
+    }
+  }
+
   void choose_products() {
     const NumberFormat& format = grid_.format;
     is_integer = head.has_codes && (!format.is_float() || format.bits() == 4);
@@ -237,8 +252,8 @@ class Reader {
       const int exponent = code >> m;
       const int number =
           exponent == 0 ? code : ((1 << m) + code % (1 << m)) << (exponent - 1);
-      unpacker_.nibbles[code] = static_cast<uint8_t>(number);
-      unpacker_.nibbles[code + 8] = static_cast<uint8_t>(-number);
+      unpacker_.numbers[code] = static_cast<uint8_t>(number);
+      unpacker_.numbers[code + 8] = static_cast<uint8_t>(-number);
     }
   }
 
@@ -317,6 +332,23 @@ class Reader {
     }
   }
 
+  static HWY_INLINE void widen_codes(
+      const char* row, int64_t count, float* to) {
+    const hn::Rebind<int8_t, decltype(kWide)> tag;
+    const auto* codes = reinterpret_cast<const int8_t*>(row + kExactScaleBytes);
+    float scale = 0;
+    std::memcpy(&scale, row, sizeof(scale));
+    const float step = 1 / scale;
+    int64_t i = 0;
+    for (; i + kWidth <= count; i += kWidth) {
+      const Sums numbers = hn::PromoteTo(kSums, hn::LoadU(tag, codes + i));
+      hn::Store(hn::Mul(as_floats(numbers), all(step)), kWide, to + i);
+    }
+    for (; i < count; ++i) {
+      to[i] = static_cast<float>(codes[i]) * step;
+    }
+  }
+
   void load_exact(int64_t end_token) {
     const auto first = std::exchange(
         exact_,
@@ -330,7 +362,11 @@ class Reader {
       for (const ExactRow& row : exact_rows()) {
         hn::Store(all(0), kWide, to + stride - kChannels);
         hn::Store(all(0), kWide, to + stride - kWidth);
-        widen_row<Storage>(row.values, count, to);
+        if (head.keeps_codes) {
+          widen_codes(row.values, count, to);
+        } else {
+          widen_row<Storage>(row.values, count, to);
+        }
         to += stride;
       }
     });

@@ -47,6 +47,7 @@ class RowCodec {
         rotate_rows(scratch(), from_first(rows.out), count_, format_.channels);
       } else {
         rotate_if(format_.rotates_back);
+        balance</*kUndoes=*/true>();
         store();
       }
     });
@@ -54,6 +55,7 @@ class RowCodec {
   }
 
   void rotate_only(const Rows& rows) {
+    rows_ = &rows;
     if (rotates_in_passing()) {
       return rotate_rows(rows.in, rows.out, rows.count, format_.channels);
     }
@@ -160,7 +162,7 @@ class RowCodec {
   /// Whether the rotation can do the loading or storing, which hides its cost.
   bool rotates_in_passing() const {
     return format_.rotation > 0 && format_.dtype == Dtype::kFloat32 &&
-           format_.channels % kHadamardStep == 0;
+           format_.channels % kHadamardStep == 0 && !rows_->balance.data;
   }
 
   HWY_NOINLINE void rotate_rows(
@@ -187,7 +189,16 @@ class RowCodec {
       rotate_rows(from_first(rows_->in), scratch(), count_, format_.channels);
     } else {
       load();
+      balance</*kUndoes=*/false>();
       rotate_if(format_.rotation > 0);
+    }
+  }
+
+  template <bool kUndoes>
+  HWY_NOINLINE void balance() {
+    if (const Strided& table = rows_->balance; table.data) {
+      transform<Float32>(
+          tile(table), BalanceOp<kUndoes>{table.at<float>(first_)});
     }
   }
 
@@ -335,12 +346,14 @@ class RowCodec {
     const hn::Rebind<uint8_t, FloatTag> code_tag;
     const int bits = format_.packing.bits;
     const NumberFormat number = grid_.format;
+    const Levels* const levels = grid_.levels;
     auto is_nan = hn::FirstN(kF, 0);
     for (int64_t i = 0, end = size(); i < end; i += kLanes) {
       const Floats point = hn::Load(kF, values_ + i);
       is_nan = hn::Or(is_nan, hn::IsNaN(point));
-      const Ints code =
-          number.is_float() ? float_code(number, point) : hn::NearestInt(point);
+      const Ints code = number.is_float() ? float_code(number, point)
+                        : levels          ? level_code(*levels, point)
+                                          : hn::NearestInt(point);
       hn::StoreU(
           hn::DemoteTo(code_tag, hn::And(code, splat_bits((1 << bits) - 1))),
           code_tag,
@@ -371,15 +384,14 @@ class RowCodec {
       }
       codes = packed_;
     }
-    const bool is_signed = grid_.lo < 0 && !grid_.format.is_float();
     if (format_.packing.bits < 8 || size() % kCodeSlack != 0) {
-      Unpacker(format_.packing.bits, is_signed).run(codes, size(), bytes_);
+      Unpacker(grid_, format_.packing.bits).run(codes, size(), bytes_);
       codes = bytes_;
     }
     if (grid_.format.is_float()) {
       float_points(grid_.format, codes, size(), values_);
     } else {
-      integer_points(is_signed, codes, size(), values_);
+      integer_points(grid_.lo < 0, codes, size(), values_);
     }
   }
 

@@ -9,7 +9,7 @@
 #endif
 
 #include "backend/cpu/kernels/absmax-inl.h"
-#include "backend/cpu/kernels/formats-inl.h"
+#include "backend/cpu/kernels/levels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnquant::detail::kernels::HWY_NAMESPACE {
@@ -82,6 +82,8 @@ void quantize_tile(const Tile& tile, const Grid& grid, const Scales& scales) {
       return quantize_tile<Storage, kWay, kFloatByDivision>(tile, grid, scales);
     case kAffine:
       return quantize_tile<Storage, kWay, kAffine>(tile, grid, scales);
+    case kLevels:
+      return quantize_tile<Storage, kWay, kLevels>(tile, grid, scales);
   }
 }
 
@@ -114,11 +116,36 @@ HWY_NOINLINE void shift_tile(const Tile& tile, const float* table, float sign) {
   }
 }
 
+/// Multiplies each column by its entry, or undoes that.
+template <bool kUndoes>
+struct BalanceOp {
+  using Entries = TableRow<Float32, true>;
+
+  HWY_INLINE Entries entries(int64_t offset) const {
+    return {table, offset};
+  }
+
+  HWY_INLINE Pair
+  operator()(Pair v, const Entries& row, int64_t column, int64_t count) const {
+    const Pair by = row.at(column, count);
+    return kUndoes
+               ? Pair{hn::Div(v.first, by.first), hn::Div(v.second, by.second)}
+               : Pair{hn::Mul(v.first, by.first), hn::Mul(v.second, by.second)};
+  }
+
+  const float* table;
+};
+
 /// The dynamic scales of a tile's few rows, each of which is a group.
 struct RowScales {
   template <typename Storage>
   HWY_NOINLINE void measure(
       const Tile& tile, const Grid grid, float tensor_scale) {
+    if (grid.levels) {
+      fit_levels<Storage>(tile, grid, to_grid, stored);
+      std::ranges::copy(stored, from_grid);
+      return;
+    }
     const bool is_affine = grid.rounding == Rounding::kAffine;
     float up[kMaxRowsAtOnce];
     float down[kMaxRowsAtOnce];
