@@ -23,7 +23,7 @@ from quality.markdown import Score, targets_table  # noqa: E402
 
 TEXT = EXAMPLES / "common" / "text.txt"
 CONTEXT = 128
-SEARCH_BITS = 6  # Exact tokens weigh much in so short a window.
+SEARCH_BITS = 7  # Exact tokens weigh much in so short a window.
 SEARCH = [f"--search-bits={SEARCH_BITS}", "--search-sequences=2", "--search-prefill=24"]
 SLICES = ["--context=128", "--calibrate=0:256", "--search=256:384", "--score=512:768"]
 HEAD_SIZES = {"gpt2": 32, "llama": 16}
@@ -107,8 +107,9 @@ class QualityTest(DemoCase):
         """Runs a row's program on a changed copy of its job."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         changes.setdefault("reference", str(folder / "reference.pt"))
-        (folder / "job.json").write_text(json.dumps(self.job(model, label) | changes))
-        program = BUILD_DIR / "examples" / model / f"{model}-quality"
+        job = self.job(model, label) | changes
+        (folder / "job.json").write_text(json.dumps(job))
+        program = BUILD_DIR / "examples" / model / f"{model}-quality{'-packed' * job['is_packed']}"
         run = subprocess.run(
             [program, folder], env={"OMP_NUM_THREADS": "1"}, capture_output=True, text=True
         )
@@ -138,7 +139,7 @@ class QualityTest(DemoCase):
                 STEPS,
             ],
         )
-        self.assertEqual(len([line for line in lines if len(line) == 4][2:]), 6)
+        self.assertEqual(len([line for line in lines if len(line) == 4][2:]), 10)
         self.assertEqual((self.output / "table.md").read_text(), self.first.stdout)
 
     def test_calibration_search_and_scoring_take_their_own_tokens(self):
@@ -221,6 +222,43 @@ class QualityTest(DemoCase):
                 with self.subTest(model=model, label=label):
                     self.assertAlmostEqual(self.result(model, label)["bits"], bits)
 
+    def test_presets_go_through_a_cache_of_codes(self):
+        for model in HEAD_SIZES:
+            for label in ("int3_kv", "int8_kv", BASELINE, "searched"):
+                self.assertGreater(self.result(model, label)["fused_calls"], 0, label)
+            for label in ("int3_kv", "int2_kv"):
+                reference = self.job(model, label)["reference"]
+                fake = self.measure(model, label, is_packed=False, reference=reference)
+                self.assertEqual(fake["fused_calls"], 0)
+                np.testing.assert_allclose(
+                    self.result(model, label)["kl_divergence"], fake["kl_divergence"], rtol=0.1
+                )
+
+    def test_a_long_window_is_scored_at_its_end_and_asked_for_its_facts(self):
+        output = self.scratch / "long"
+        options = [*self.options, "--model=llama", "--score=512:1536", "--long=1024"]
+        run = self.demo(*options, "--row=int3_kv", "--output", output)
+        self.assertEqual(run.returncode, 0, run.stderr)
+        job = read_json(output / "llama" / "float" / "job.json")
+        [window] = job["scoring"]
+        self.assertEqual((len(window), len(job["answers"])), (1024, 2))
+        text = Tokenizer.from_file(f"{job['model']}/tokenizer.json").decode
+        for first, end in job["answers"]:
+            fact = text(window[:end]).splitlines()[-1]
+            self.assertTrue(fact.endswith(" is" + text(window[first:end])), fact)
+            self.assertIn(fact, text(window[:128]))
+
+        plain = llama_reference.Reference(Path(job["model"]))
+        predicted = log_softmax(plain.logits(window, lambda name, x: x))[:-1]
+        losses = -predicted[np.arange(1023), window[1:]]
+        result = read_json(output / "llama" / "float" / "result.json")
+        np.testing.assert_allclose(result["log_losses"], losses[1 - CONTEXT :], atol=1e-3)
+        answers = [losses[first - 1 : end - 1].sum() for first, end in job["answers"]]
+        np.testing.assert_allclose(result["answer_log_loss"], np.mean(answers), rtol=1e-4)
+        self.assertEqual([line[-2] for line in table_lines(run.stdout)[2:]], ["0 of 2"] * 2)
+        bits = read_json(output / "llama" / "int3_kv" / "result.json")["bits"]
+        self.assertAlmostEqual(bits, 3 + 16 / 16 + (1.5 * 32 + 23 * (20 * 8 + 32) / 16) / 1024)
+
     def test_the_searched_row_is_its_file_and_keeps_the_budget(self):
         for model in HEAD_SIZES:
             searched = self.result(model, "searched")
@@ -236,7 +274,7 @@ class QualityTest(DemoCase):
         }.items():
             source = EXAMPLES / model / "model.cpp"
             lines = source.read_text().splitlines()
-            folder = self.output / model / "int8_kv"
+            folder = self.output / model / "per_token"
             quantizers = read_json(folder / "compare.json")["quantizers"]
             for role, mark in marks.items():
                 [line] = [number for number, text in enumerate(lines, 1) if mark in text]
@@ -280,6 +318,7 @@ class QualityTest(DemoCase):
             (["--search-sequences=5"], "32 tokens, and 5 of them do not fit in --search"),
             (["--search-prefill=121"], "129 tokens, but --context is 128"),
             (["--recipe", clash], "already has a row called int8_kv"),
+            (["--long=512"], "--long is 512, but --score has 256 tokens"),
             (["--row=int5_kv"], "there is no row int5_kv"),
         ]:
             with self.subTest(message):
@@ -296,8 +335,10 @@ class TargetsTest(unittest.TestCase):
         "faithful": (8.5, 20.03, 0.001),
         "lucky": (8, 20, 0.002),
         "int4_kv": (4.5, 21, 0.05),
+        "int3_kv": (3.5, 21, 0.05),
+        "int2_kv": (2.5, 23, 0.225),
         BASELINE: (4.5, 22, 0.1),
-        "searched": (3.5, 22, 0.1),
+        "searched": (3.5, 22, 0.089),
     }
 
     def verdicts(self, **changes):
@@ -309,7 +350,7 @@ class TargetsTest(unittest.TestCase):
         return [line[-1] for line in table_lines(targets_table([("model", scores)], 3.5))[2:]]
 
     def test_each_target_is_met_up_to_its_limit(self):
-        self.assertEqual(self.verdicts(), ["met"] * 3)
+        self.assertEqual(self.verdicts(), ["met"] * 5)
 
     def test_each_condition_can_miss_its_target(self):
         for target, changes in [
@@ -317,15 +358,17 @@ class TargetsTest(unittest.TestCase):
             (0, {"faithful": (8.5, 19.95, 0.001)}),
             (1, {"int4_kv": (4.501, 21, 0.05)}),
             (1, {"int4_kv": (4.5, 21, 0.051)}),
-            (2, {"searched": (3.501, 22, 0.1)}),
-            (2, {"searched": (3.5, 22, 0.101)}),
-            (2, {"searched": (3.5, np.nan, np.nan)}),
+            (2, {"int3_kv": (3.501, 21, 0.05)}),
+            (3, {"int2_kv": (2.5, 23, 0.226)}),
+            (4, {"searched": (3.501, 22, 0.089)}),
+            (4, {"searched": (3.5, 22, 0.091)}),
+            (4, {"searched": (3.5, np.nan, np.nan)}),
         ]:
-            expected = ["**missed**" if i == target else "met" for i in range(3)]
+            expected = ["**missed**" if i == target else "met" for i in range(5)]
             self.assertEqual(self.verdicts(**changes), expected, changes)
 
     def test_a_missing_row_meets_nothing(self):
-        self.assertEqual(self.verdicts(**{BASELINE: None}), ["met", "not measured", "not measured"])
+        self.assertEqual(self.verdicts(**{BASELINE: None}), ["met", *["not measured"] * 4])
 
 
 if __name__ == "__main__":

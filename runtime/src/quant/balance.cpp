@@ -6,13 +6,17 @@
 namespace attnquant::detail {
 namespace {
 
-/// Each channel against its head's mean. The floor limits what a channel that
-/// was still in calibration can do later.
-at::Tensor relative(const at::Tensor& power) {
-  constexpr double kFloor = 1e-4;
+/// No factor lies further than this from its head's geometric mean. With rotary
+/// positions, a channel that hardly moves in a short sequence does in a long
+/// one, and a large factor would then drown all the others.
+constexpr double kLargestFactor = 4.0 / 3;
+
+/// Of each channel's share of its head. It is finite for a still channel too.
+at::Tensor log_share(const at::Tensor& power) {
   return (power / power.mean(-1, /*keepdim=*/true))
       .nan_to_num(1)
-      .clamp_min(kFloor);
+      .clamp_min(1e-4)
+      .log();
 }
 
 } // namespace
@@ -57,8 +61,10 @@ at::Tensor BalanceObserver::factors(const at::Tensor& like) const {
   const at::Tensor power =
       queries.unflatten(0, {queries.size(0) % heads == 0 ? heads : 1, -1})
           .sum(1);
-  return (relative(power) / relative(keys_.sums))
-      .pow(0.25)
+  const at::Tensor logs = (log_share(power) - log_share(keys_.sums)) / 4;
+  return (logs - logs.mean(-1, /*keepdim=*/true))
+      .exp()
+      .clamp(1 / kLargestFactor, kLargestFactor)
       .reshape(like.sizes());
 }
 

@@ -6,9 +6,16 @@ namespace attnquant::detail {
 namespace {
 
 Codes parts_of(const at::Tensor& rows, int64_t channels) {
+  // Tracking these views would double the time of a decoding step's append.
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  const auto columns = [](const at::Tensor& t, int64_t first, int64_t count) {
+    at::DimVector sizes(t.sizes());
+    sizes.back() = count;
+    return t.as_strided(sizes, t.strides(), t.storage_offset() + first);
+  };
   return {
-      rows.narrow(-1, kExactScaleBytes, channels),
-      rows.view(at::kFloat).narrow(-1, 0, 1)};
+      columns(rows, kExactScaleBytes, channels),
+      columns(rows.view(at::kFloat), 0, 1)};
 }
 
 at::Tensor empty_rows(

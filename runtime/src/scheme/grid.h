@@ -76,7 +76,7 @@ inline constexpr float kTinyBlockScale = 1e-5f;
 /// The scales of Rounding::kLevels come from sums over magnitudes that are
 /// rounded to this share of the largest. Sums of integers are the same in any
 /// order, and so on any device.
-inline constexpr float kFitUnits = 1023;
+inline constexpr float kFitUnits = 511;
 /// A block's mean magnitude is mapped to each of these in turn, and the best
 /// fit is kept. The first is that of the bell curve itself.
 inline constexpr std::array kFitMeans{36.7f, 33.0f, 40.8f, 29.4f, 45.9f};

@@ -35,7 +35,7 @@ from quality.slices import Slices, token_range  # noqa: E402
 
 EXAMPLES = {"gpt2": gpt2.demo.EXAMPLE, "llama": llama.demo.EXAMPLE}
 # The search decodes this many tokens for each quantizer, and Llama has 60.
-SEARCH_STEPS = {"gpt2": 64, "llama": 24}
+SEARCH_STEPS = {"gpt2": 32, "llama": 16}
 # Limited, because each process holds its own model and caches.
 DEFAULT_JOBS = min(os.cpu_count() or 1, 4)
 
@@ -133,7 +133,7 @@ def plan_rows(subject: Subject, options: argparse.Namespace, slices: Slices) -> 
         content = Path(recipe.file).read_bytes() if recipe.file and not is_searched else b""
         planned = RowJob(
             model=str(subject.model),
-            calibration=slices.windows(subject.tokens, slices.calibrate),
+            calibration=slices.calibration(subject.tokens),
             scoring=subject.scoring.windows,
             recipes=[] if label == FLOAT else [recipe],
             timing_rounds=0,

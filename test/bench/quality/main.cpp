@@ -117,13 +117,21 @@ nlohmann::json retrieval(
     const at::Tensor& tokens,
     const Row& row) {
   int64_t found = 0;
+  double loss = 0;
   for (const auto& [first, end] : row.answers) {
-    const auto before =
-        hidden.slice(1, first - 1 - row.prompt, end - 1 - row.prompt);
-    found +=
-        subject.logits(before).argmax(-1).equal(tokens.slice(1, first, end));
+    const auto answer = tokens.slice(1, first, end);
+    const auto logits = subject.logits(
+        hidden.slice(1, first - 1 - row.prompt, end - 1 - row.prompt));
+    found += logits.argmax(-1).equal(answer);
+    loss -= logits.log_softmax(-1)
+                .gather(-1, answer.unsqueeze(-1))
+                .sum()
+                .item<double>();
   }
-  return {{"facts", row.answers.size()}, {"facts_found", found}};
+  return {
+      {"facts", row.answers.size()},
+      {"facts_found", found},
+      {"answer_log_loss", loss / static_cast<double>(row.answers.size())}};
 }
 
 void measure(const examples::Job& job) {

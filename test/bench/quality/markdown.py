@@ -1,7 +1,8 @@
 """The results and the targets, as Markdown tables."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from .rows import BASELINE, FIGURES, FLOAT, SEARCHED, Row, number
 
@@ -21,11 +22,18 @@ class Score:
     kl_divergence: float
     top1_agreement: float
     schedule: str
-    facts: str = ""
+    retrieval: list[str] = field(default_factory=list)
 
 
 # A model's scores, by label.
 Scores = dict[str, Score]
+
+
+def retrieval_cells(result: dict[str, Any]) -> list[str]:
+    if "facts" not in result:
+        return []
+    loss = number(result["answer_log_loss"])
+    return [f"{result['facts_found']} of {result['facts']}", f"{loss:.2f}"]
 
 
 def read_scores(rows: list[Row]) -> Scores:
@@ -34,7 +42,7 @@ def read_scores(rows: list[Row]) -> Scores:
             row.label,
             row.is_preset,
             schedule=result["schedule"],
-            facts=f"{result['facts_found']} of {result['facts']}" if "facts" in result else "",
+            retrieval=retrieval_cells(result),
             **{key: number(result[key]) for key in FIGURES},
         )
         for row in rows
@@ -57,8 +65,8 @@ def perplexity_change(score: Score, scores: Scores) -> float:
 def results_table(models: list[tuple[str, Scores]]) -> str:
     figures = ["Bits", "Perplexity", "Against float", "KL divergence", "Top-1"]
     columns = {"Model": "---", "Recipe": "---", **dict.fromkeys(figures, "--:"), "Scored": "---"}
-    if any(score.facts for _, scores in models for score in scores.values()):
-        columns["Facts found"] = "--:"
+    if any(score.retrieval for _, scores in models for score in scores.values()):
+        columns |= dict.fromkeys(["Facts found", "Answer's loss"], "--:")
     lines = [
         [
             model,
@@ -69,8 +77,8 @@ def results_table(models: list[tuple[str, Scores]]) -> str:
             f"{score.kl_divergence:.5f}",
             f"{score.top1_agreement:.2%}",
             score.schedule,
-            score.facts,
-        ][: len(columns)]
+            *score.retrieval,
+        ]
         for model, scores in models
         for score in scores.values()
     ]

@@ -57,6 +57,9 @@ class Slices:
     def windows(self, tokens: list[int], part: range) -> list[list[int]]:
         return job.windows(tokens[part.start : part.stop], self.context)
 
+    def calibration(self, tokens: list[int]) -> list[list[int]]:
+        return job.windows(tokens[self.calibrate.start : self.calibrate.stop], self.cache_tokens)
+
     def search_sequences(self, tokens: list[int], count: int, length: int) -> list[list[int]]:
         """Evenly spaced, and without overlap."""
         need = f"--search-prefill and --search-steps make sequences of {length} tokens"

@@ -87,10 +87,15 @@ class Unpacker {
                          : is_signed_ ? size - (i & sign)
                                       : i;
       numbers[i] = static_cast<uint8_t>(number);
-      const int first_bit = i * width;
-      sources_[i] = static_cast<uint16_t>(first_bit / 8 * 0x101 + 0x100);
-      // This moves the lane's codes to the top of its two bytes.
-      factors_[i] = static_cast<uint16_t>(1 << (16 - width - first_bit % 8));
+      const int byte = i * width / 8;
+      const int bit = i * width % 8;
+      // A product's low half moves one code to the top of its lane. Its high
+      // half moves two to the bottom, but only from further up.
+      const bool is_raised = bits < 4 && bit == 0;
+      sources_[i] =
+          static_cast<uint16_t>(byte * 0x101 + (is_raised ? 0 : 0x100));
+      factors_[i] = static_cast<uint16_t>(
+          1 << (is_raised ? 8 : 16 - bit - (bits < 4 ? 0 : bits)));
     }
   }
 
@@ -174,21 +179,25 @@ class Unpacker {
     const auto sources = hn::LoadU(tag, sources_);
     const auto factors = hn::LoadU(tag, factors_);
     const auto table = hn::LoadDup128(byte_tag, numbers);
-    const auto mask = hn::Set(tag, 0x101 * ((1 << kBits) - 1));
-    walk<16>(
-        in,
-        count,
-        hn::MaxLanes(byte_tag),
-        [&](const uint8_t* from, int64_t i) HWY_ATTR {
-          const auto pair = hn::ShiftRight<16 - 2 * kBits>(hn::Mul(
-              hn::TableLookupBytes(hn::LoadDup128(byte_tag, from), sources),
-              factors));
-          const auto codes =
-              hn::And(hn::Or(pair, hn::ShiftLeft<8 - kBits>(pair)), mask);
-          hn::StoreU(
-              hn::TableLookupBytes(table, hn::BitCast(byte_tag, codes)),
-              byte_tag,
-              out + i);
+    const auto mask = hn::Set(byte_tag, (1 << kBits) - 1);
+    constexpr int64_t kCodes = hn::MaxLanes(byte_tag);
+    constexpr int64_t kBytes = kCodes * kBits / 8;
+    const auto unpack = [&](const uint8_t* from, uint8_t* to) HWY_ATTR {
+      const auto first = hn::MulHigh(
+          hn::TableLookupBytes(hn::LoadDup128(byte_tag, from), sources),
+          factors);
+      const auto codes = hn::OddEven(
+          hn::BitCast(byte_tag, hn::ShiftLeft<8 - kBits>(first)),
+          hn::BitCast(byte_tag, first));
+      hn::StoreU(
+          hn::TableLookupBytes(table, hn::And(codes, mask)), byte_tag, to);
+    };
+    walk<3 * kBytes + 16>(
+        in, count, 4 * kCodes, [&](const uint8_t* from, int64_t i) HWY_ATTR {
+          HWY_UNROLL(4)
+          for (int64_t part = 0; part < 4; ++part) {
+            unpack(from + part * kBytes, out + i + part * kCodes);
+          }
         });
   }
 

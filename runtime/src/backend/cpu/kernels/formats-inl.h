@@ -44,9 +44,9 @@ HWY_INLINE Floats round_to_integer(Floats v) {
 #endif
 }
 
-HWY_INLINE Floats nearest_level(const Levels& levels, Floats size) {
+HWY_INLINE Floats nearest_level(const Levels& levels, int count, Floats size) {
   Floats level = splat(levels.points[0]);
-  for (int i = 1; i < levels.count; ++i) {
+  for (int i = 1; i < count; ++i) {
     level = hn::IfThenElse(
         hn::Ge(size, splat(levels.starts[i])), splat(levels.points[i]), level);
   }
@@ -92,7 +92,7 @@ struct Rounder {
       return min_or_second(max_or_second(q, lo), hi);
     } else if constexpr (kRounding == kLevels) {
       const Floats level =
-          nearest_level(*levels, hn::Mul(hn::Abs(x), e.to_grid));
+          nearest_level(*levels, levels->count, hn::Mul(hn::Abs(x), e.to_grid));
       return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySignToAbs(level, x));
     } else {
       const Floats magnitude = hn::Abs(x);

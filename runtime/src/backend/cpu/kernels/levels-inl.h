@@ -19,7 +19,7 @@ namespace attnquant::detail::kernels::HWY_NAMESPACE {
 
 class LevelFit {
  public:
-  /// `count` is at most kMaxChannels, so that the sums fit 32 bits.
+  /// `count` is at most kMaxChannels, so that the sums are exact.
   template <typename Storage>
   HWY_INLINE void load(const typename Storage::Element* row, int64_t count) {
     const Floats most = splat(std::numeric_limits<float>::max());
@@ -41,17 +41,18 @@ class LevelFit {
 
   /// The step lies midway between the one of least squares, which shrinks the
   /// row, and the unbiased one, which stretches it. So its length is kept.
+  template <int kCount>
   HWY_NOINLINE void fit(const Levels& levels, float& to_grid, float& step) {
     const bool is_tiny = amax_ <= kTinyAmax;
     const float to_units = kFitUnits / (is_tiny ? 1 : amax_);
-    Ints sum = hn::Zero(kI);
+    Floats sum = splat(0);
     Ints squares = hn::Zero(kI);
     for (int64_t i = 0; i < padded_; i += kLanes) {
       const Floats units =
           round_to_integer(hn::Mul(hn::Load(kF, sizes_ + i), splat(to_units)));
       hn::Store(units, kF, units_ + i);
-      add(units, sum);
-      add(hn::Mul(units, units), squares);
+      sum = hn::Add(sum, units);
+      squares = hn::Add(squares, hn::NearestInt(hn::Mul(units, units)));
     }
     const float per_mean =
         to_units * static_cast<float>(count_) / std::max(total(sum), 1.0f);
@@ -59,31 +60,37 @@ class LevelFit {
     const auto spare = static_cast<int32_t>(
         static_cast<float>(padded_ - count_) * levels.points[0] *
         levels.points[0]);
+    const float energy = total(squares);
     float best = 0;
+    float best_factor = 0;
+    float both_steps = 0;
+    HWY_UNROLL(5)
     for (const float mean : kFitMeans) {
       const float factor = per_mean * mean;
-      Ints products = hn::Zero(kI);
-      Ints norm = hn::Zero(kI);
+      Floats products = splat(0);
+      Floats norm = splat(0);
       for (int64_t i = 0; i < padded_; i += kLanes) {
         const Floats point = nearest_level(
-            levels, hn::Mul(hn::Load(kF, sizes_ + i), splat(factor)));
-        add(hn::Mul(point, hn::Load(kF, units_ + i)), products);
-        add(hn::Mul(point, point), norm);
+            levels, kCount, hn::Mul(hn::Load(kF, sizes_ + i), splat(factor)));
+        products = hn::MulAdd(point, hn::Load(kF, units_ + i), products);
+        norm = hn::MulAdd(point, point, norm);
       }
       const float overlap = std::max(total(products), 1.0f);
       const float least_squares = overlap / total(norm, spare);
-      if (const float merit = overlap * least_squares; merit > best) {
-        best = merit;
-        to_grid = factor;
-        step = total(squares) / overlap + least_squares;
-      }
+      const float merit = overlap * least_squares;
+      const float steps = energy / overlap + least_squares;
+      // Which is best cannot be foreseen, so there is no branch.
+      best_factor = merit > best ? factor : best_factor;
+      both_steps = merit > best ? steps : both_steps;
+      best = std::max(best, merit);
     }
-    step = is_tiny ? 0 : step * 0.5f / to_units;
+    to_grid = best_factor;
+    step = is_tiny ? 0 : both_steps * 0.5f / to_units;
   }
 
  private:
-  static HWY_INLINE void add(Floats whole_numbers, Ints& sum) {
-    sum = hn::Add(sum, hn::NearestInt(whole_numbers));
+  static HWY_INLINE float total(Floats whole_numbers, int32_t less = 0) {
+    return total(hn::NearestInt(whole_numbers), less);
   }
   static HWY_INLINE float total(Ints sum, int32_t less = 0) {
     return static_cast<float>(hn::GetLane(hn::SumOfLanes(kI, sum)) - less);
@@ -102,9 +109,13 @@ template <typename Storage>
 HWY_NOINLINE void fit_levels(
     const Tile& tile, const Grid& grid, float* to_grid, float* steps) {
   LevelFit fit;
+  const int count = grid.levels->count;
+  const auto choose = count == 2   ? &LevelFit::fit<2>
+                      : count == 4 ? &LevelFit::fit<4>
+                                   : &LevelFit::fit<8>;
   for_each_row<Storage>(tile, [&](const auto* in, auto*, int64_t row) HWY_ATTR {
     fit.load<Storage>(in, tile.columns);
-    fit.fit(*grid.levels, to_grid[row], steps[row]);
+    (fit.*choose)(*grid.levels, to_grid[row], steps[row]);
   });
   const int64_t rows = tile.planes * tile.rows;
   for (int64_t row = rows; row % kLanes != 0; ++row) {
