@@ -77,7 +77,7 @@ inline std::vector<std::string> storable_settings() {
        "{num_bits: 4, qscheme: symmetric, unsigned: true, " + token,
        "{qscheme: affine, unsigned: true, " + token,
        "{num_bits: 4, levels: gaussian, block_sizes: {-1: 24, type: dynamic}}",
-       "{num_bits: 3, keep_last: 5, keep_bits: 8, qscheme: affine, " + token,
+       "{num_bits: 3, keep_last: 5, keep_bits: 5, qscheme: affine, " + token,
        "{num_bits: e5m2, " + token,
        "{num_bits: e2m1, axis: 1, keep_first: 1, keep_last: 2, " + unpaired,
        "{num_bits: e3m2, " + mx,

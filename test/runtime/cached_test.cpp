@@ -1,5 +1,5 @@
 // Which bits and errors are reported together, on an encoder-decoder.
-#include "support.h"
+#include "packed_support.h"
 
 #include <nlohmann/json.hpp>
 
@@ -88,6 +88,43 @@ class Cached : public Test {
   Translator model;
   const std::function<Tensor()> run = [this] { return model.translate(); };
 };
+
+TEST_F(Cached, AnEncoderIsNoCacheThoughItsClassHasOne) {
+  torch::nn::Module shared;
+  const auto add = [&](const char* name) {
+    return shared.register_module(name, std::make_shared<PackedSite>());
+  };
+  const std::array sites{add("encoder"), add("self"), add("cross")};
+  const Tensor source = torch::randn({1, 2, 40, 64});
+  const Tensor token = source.slice(2, 0, 1);
+  const auto translate = [&] {
+    const auto& [encoder, self, cross] = sites;
+    Tensor y = encoder->q(source) + encoder->k(source) + encoder->v(source);
+    y = y + cross->k(source) + cross->v(source);
+    for (const Tensor& x : {source, token, token}) {
+      y = y + self->q(x) + self->k(x) + self->v(x) + cross->q(x);
+    }
+    return y;
+  };
+  const torch::NoGradGuard no_gradient;
+  quantize(
+      shared,
+      Recipe::parse("quant_cfg: [{cached: true, preset: int8_per_token_kv}]"),
+      translate);
+  EXPECT_FALSE(sites[0]->k.is_enabled());
+  EXPECT_TRUE(sites[1]->k.is_enabled() && sites[2]->v.is_enabled());
+  EXPECT_EQ(compare(shared, translate).measured_bits_per_value, 8.5);
+}
+
+TEST_F(Cached, EveryPresetCanBeTurnedOffAgainAndSearchedInPart) {
+  for (const std::string& preset : Recipe::preset_names()) {
+    apply(
+        "{quantizer_name: '*', preset: " + preset +
+        "}, {quantizer_name: 'encoder.*', enable: false}");
+    EXPECT_EQ(enabled().substr(0, 3), "---") << preset;
+  }
+  warnings_of([&] { EXPECT_LE(search({.bits = 4, .context = 4096}).bits, 4); });
+}
 
 TEST_F(Cached, AnErrorStandsBesideTheBitsOfItsOwnRun) {
   quantize(model, Recipe::preset("int4_kv"), run);

@@ -50,6 +50,19 @@ TEST_F(FewBits, ZerosStayZerosAndNanStaysInPlace) {
   });
 }
 
+TEST_F(FewBits, CompareSeesWhatLevelsClipAndFlush) {
+  const Single single(
+      "{num_bits: 4, levels: gaussian, block_sizes: {-1: 64, type: dynamic, "
+      "scale_bits: e5m10}}");
+  const auto error = [&](double size) {
+    const Tensor x = at::randn({1, 2, 50, 64}) * size;
+    return compare(single, [&] { return single.quantizer(x); }).quantizers[0];
+  };
+  EXPECT_LT(error(1).clipped + error(1).flushed, 0.005);
+  EXPECT_GT(error(1e9).clipped, 0.95);
+  EXPECT_EQ(error(1e-7).flushed, 1);
+}
+
 TEST_F(FewBits, KeptTokensAreThoseOfInt8PerToken) {
   const Tensor x = like_keys({2, 3, 12, 64});
   const std::string all = ", " + kTurned;
@@ -104,6 +117,17 @@ TEST_F(Balance, QueriesReachTheKeysByEveryRoad) {
         cache.attend(q);
       },
       [&](Site& site) {
+        // As in cross-attention, only the keys have padding.
+        const TokenMask mask((at::arange(400) < 300).view({1, -1}));
+        KvCache cache = site.cache();
+        cache.append(k, k);
+        cache.attend(site.q(q), {.is_causal = false});
+      },
+      [&](Site& site) {
+        by_quantizer(site);
+        site.q(q.transpose(1, 2).flatten(2));
+      },
+      [&](Site& site) {
         // Only this scope's queries count.
         by_quantizer(site);
         const Scope scope("other");
@@ -134,7 +158,10 @@ TEST_F(Balance, QueriesReachTheKeysByEveryRoad) {
 
 TEST_F(Balance, WithoutQueriesItSaysSoAndChangesNothing) {
   Site site;
-  const auto loop = [&] { site.cache().append(k, k); };
+  const auto loop = [&] {
+    site.q(q * NAN);
+    site.cache().append(k, k);
+  };
   quantize(site, recipe(false), loop);
   const Tensor expected = site.k(k);
   EXPECT_TRUE(contains(
@@ -215,10 +242,14 @@ TEST_F(FewBits, SaysWhatDoesNotCombine) {
   EXPECT_ERROR(parse(gaussian(3, ", unsigned: true")), "no unsigned");
   EXPECT_ERROR(parse("{num_bits: e2m1, levels: gaussian}"), "integer num_bits");
   EXPECT_ERROR(parse("{levels: gausian}"), "gaussian");
-  EXPECT_ERROR(parse(gaussian(3, ", keep_bits: 6")), "must be 8", "not 6");
+  EXPECT_ERROR(parse(gaussian(3, ", keep_bits: 9")), "from 4 to 8", "not 9");
   EXPECT_ERROR(parse("{keep_last: 2, keep_bits: 8}"), "dynamic scales");
   EXPECT_ERROR(parse(gaussian(3, ", balance: true")), "rotate_back", "bias");
   EXPECT_ERROR(parse("{balance: true, " + kTurned + "}"), "dynamic scales");
+  const Tensor x = at::randn({1, 2, 8, 64});
+  EXPECT_ERROR(
+      Site(gaussian(3, ", balance: true, " + kTurned), x, x),
+      "v_bmm_quantizer: balance is only for keys");
   EXPECT_ERROR(
       encode(Single(gaussian(3)).quantizer, at::ones({2, 64})),
       "gaussian levels",

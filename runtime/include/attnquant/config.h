@@ -140,7 +140,8 @@ struct Config {
   /// This many first and latest tokens of each input are not rounded.
   int64_t keep_first = 0;
   int64_t keep_last = 0;
-  /// 8 holds those tokens as int8, with a scale each. By default, floats.
+  /// Holds those tokens as integers of 4 to 8 bits, with a scale each. By
+  /// default, they stay floats.
   std::optional<int64_t> keep_bits = {};
 
   /// For keys: scales each channel before the rotation, so that the error is

@@ -46,8 +46,8 @@ struct SearchResult {
 
 /// Measures what each cached k and v quantizer alone does to the output of
 /// `run` under each candidate, and mixes the candidates for the least harm: KL
-/// divergence for logits, else squared error. Leaves the model as it was, like
-/// `compare`.
+/// divergence for logits, else squared error. Beyond 100 runs, it measures one
+/// width of a format and estimates the others. Leaves the model as it was.
 ATTNQUANT_API SearchResult search_recipe(
     ModelRef model,
     const std::function<at::Tensor()>& run,

@@ -37,8 +37,8 @@ struct RowWork {
   bool rotates_back;
   /// Whether the steps work in float32, whatever the dtype of the values.
   bool is_widened;
-  /// Whether exact tokens are rows of int8 codes, and not floats.
-  bool keeps_codes;
+  /// As in Scheme.
+  int exact_bits;
 };
 
 struct RowOperands {

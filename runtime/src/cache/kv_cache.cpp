@@ -270,8 +270,13 @@ at::Tensor KvCache::attend(
         {q.size(0), q.size(1), 0, self.values.store().sizes(0)[3]});
   }
   if (detail::Quantizer& keys = self.keys.quantizer(); keys.awaits_queries()) {
-    const detail::MaskUse latest{detail::MaskUse::kIgnore, {}, true};
-    keys.note_queries(q, 1, detail::real_tokens(keys.path(), q, latest));
+    // In cross-attention, the keys' padding says nothing about the queries.
+    keys.note_queries(
+        q,
+        1,
+        options.is_causal
+            ? detail::real_tokens(keys.path(), q, {detail::MaskUse::kIgnore})
+            : at::Tensor());
   }
   return self.attend(
       {q,

@@ -108,14 +108,14 @@ TokenStore::TokenStore(
   layout_.packing = packing_of(codec_->scheme());
   if (codec_->scheme().keeps_tokens) {
     const StorageMode mode;
-    const bool keeps_codes = codec_->scheme().keeps_codes;
+    const int bits = codec_->scheme().exact_bits;
     exact_ = {
         at::empty(
             {x.size(0),
              x.size(1),
              0,
-             keeps_codes ? exact_row_bytes(channels_) : channels_},
-            x.options().dtype(keeps_codes ? at::kByte : dtype_)),
+             bits > 0 ? exact_row_bytes(channels_, bits) : channels_},
+            x.options().dtype(bits > 0 ? at::kByte : dtype_)),
         at::empty({x.size(0), 0}, x.options().dtype(at::kLong)),
         std::max<int64_t>(codec_->cfg().keep_first - room.position, 0)};
     last_slots_ =

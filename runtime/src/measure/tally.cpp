@@ -21,10 +21,17 @@ Extremes find_extremes(
     const Codec& codec, const at::Tensor& x, int64_t head_axes) {
   const auto [value, scales] = codec.prepare(x.detach(), head_axes);
   const Grid& grid = codec.grid();
+  const Groups groups = Groups::of_scales(codec.cfg(), value.sizes());
+  if (grid.levels) {
+    // A further level would start as far above the last as that starts below.
+    const float end = 2 * grid.hi - grid.levels->starts[grid.levels->count - 1];
+    const at::Tensor step = groups.spread(scales.from_grid);
+    return {
+        (value.abs() > step * end) & (step > 0), (step == 0) & (value != 0)};
+  }
   Grid endless = grid;
   endless.format.max = endless.hi = 0x1p64f;
   endless.lo = -endless.hi;
-  const Groups groups = Groups::of_scales(codec.cfg(), value.sizes());
   const at::Tensor points = to_grid(value, groups, endless, scales);
   const at::Tensor is_zero = codec.cfg().qscheme
                                  ? points == groups.spread(scales.zero_point)

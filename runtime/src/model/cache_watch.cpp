@@ -55,12 +55,13 @@ void CacheWatch::start_run() {
 
 void CacheWatch::note(const ProbedCall& call) {
   const at::Tensor& x = call.input;
+  const std::lock_guard lock(mutex_);
+  auto& [grows, calls, inputs] = histories_[call.member];
+  ++calls;
   if (!call.quantizer.site().is_key_or_value() || x.dim() < 2) {
     return;
   }
   const int64_t tokens = x.size(kTokenAxis);
-  const std::lock_guard lock(mutex_);
-  auto& [grows, inputs] = histories_[call.member];
   if (call.cached) {
     grows |= call.cached->held > tokens;
     return;
@@ -92,8 +93,19 @@ bool CacheWatch::saw_decoding() const {
   return std::ranges::any_of(histories_, &History::grows);
 }
 
+bool CacheWatch::uses_keys_once(const Member& member) const {
+  const std::optional<size_t> q = member.sibling(Role::kQuery);
+  const std::optional<size_t> k = member.sibling(Role::kKey);
+  return q && k && !histories_[*k].grows && histories_[*k].calls > 0 &&
+         histories_[*k].calls == histories_[*q].calls;
+}
+
 std::vector<Member> CacheWatch::mark(std::vector<Member> members) const {
+  const bool decodes = saw_decoding();
   for (size_t i = 0; i < members.size(); ++i) {
+    // A class that serves the decoder too puts an encoder's quantizers at a
+    // cache that it never has.
+    members[i].target.is_cached &= !(decodes && uses_keys_once(members[i]));
     members[i].target.is_cached |=
         histories_[i].grows || members[i].quantizer->has_kv_cache();
   }

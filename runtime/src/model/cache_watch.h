@@ -28,10 +28,13 @@ class CacheWatch final : public Probe {
  private:
   struct History {
     bool grows = false;
+    int64_t calls = 0;
     /// By its number of tokens, fingerprints of the first input of each length.
     /// One quantizer may serve many layers, and cross-attention in between.
     std::map<int64_t, at::Tensor> inputs;
   };
+
+  bool uses_keys_once(const Member& member) const;
 
   std::mutex mutex_;
   std::vector<History> histories_;

@@ -45,6 +45,21 @@ void check_biases(
   }
 }
 
+/// One whose name tells no role may yet hold a KvCache's keys.
+void check_balances(
+    const std::vector<Member>& members, const std::vector<State>& states) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Role role = members[i].site().role;
+    if (states[i].setting.enable && states[i].setting.cfg.balance &&
+        role != Role::kKey && role != Role::kTensor) {
+      fail(
+          "{}: balance is only for keys. Give '*k_bmm_quantizer' a rule of its "
+          "own",
+          states[i].name);
+    }
+  }
+}
+
 void check_tie(const State& state, const State& first) {
   const Config& cfg = state.setting.cfg;
   if (cfg.dynamic || cfg.blocks || !cfg.axis.empty() || cfg.bias ||
@@ -95,6 +110,7 @@ std::map<std::string, std::vector<size_t>> scale_groups(
 void check_links(
     const std::vector<Member>& members, const std::vector<State>& states) {
   check_biases(members, states);
+  check_balances(members, states);
   for (const auto& group : scale_groups(states)) {
     at_place(formatted("the shared scale '{}'", group.first), [&] {
       for (const size_t i : group.second) {

@@ -109,7 +109,7 @@ void Quantizer::show_to_keys(
       keys.note_queries(
           x,
           layout.head_axes(),
-          real_tokens(state_.name, x, {MaskUse::kIgnore, {}, true}));
+          real_tokens(state_.name, x, {MaskUse::kIgnore}));
     });
   }
 }

@@ -157,7 +157,7 @@ C10_NOINLINE at::Tensor Quantizer::forward_watched(
 C10_NOINLINE at::Tensor Quantizer::process(
     const at::Tensor& x, std::string_view letters) {
   require_scope_calibrated();
-  if (state_.mode == Mode::kCalibrating) {
+  if (state_.feeds_keys) {
     show_to_keys(x, letters);
   }
   const bool is_active =

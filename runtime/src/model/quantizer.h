@@ -91,8 +91,10 @@ struct State {
   std::shared_ptr<const Codec> codec;
   Spread spread;
   Overflow overflow;
-  /// While it calibrates, a q quantizer shows its input to its site's k.
+  /// While a q quantizer calibrates: its site's k, and whether that needs its
+  /// input for a balance. In a scope, the two may come from different states.
   std::weak_ptr<Quantizer> keys;
+  bool feeds_keys = false;
 
   /// That of its quantizer, or of its entry in a file. Empty outside any.
   std::string scope;

@@ -56,7 +56,7 @@ struct ExactValues {
 
   const std::shared_ptr<const Coding> coding;
   /// Has room for the codes of 64 channels without an allocation.
-  const c10::SmallVector<char, exact_row_bytes(64)> bytes;
+  const c10::SmallVector<char, exact_row_bytes(64, 8)> bytes;
 };
 
 /// A row that stands in for a token's codes, until later tokens push them out.

@@ -19,9 +19,7 @@ at::Tensor log_share(const at::Tensor& power) {
       .log();
 }
 
-} // namespace
-
-void BalanceObserver::Power::add(const Batch& batch) {
+at::Tensor sums_of_squares(const Batch& batch) {
   const at::Tensor& x = batch.x;
   at::Tensor squares = x.to(at::kFloat).square().nan_to_num(0, 0);
   if (batch.is_real.defined()) {
@@ -30,38 +28,48 @@ void BalanceObserver::Power::add(const Batch& batch) {
   const auto sum = [](const at::Tensor& t, at::IntArrayRef axes, bool keep) {
     return t.sum(axes, keep);
   };
-  const at::Tensor added = Groups::of_bias({}, x.sizes(), batch.head_axes)
-                               .reduce(squares, sum, 0)
-                               .reshape({-1, x.size(-1)});
-  sums = sums.defined() && sums.sizes() == added.sizes()
-             ? beside(x, sums) + added
-             : added;
+  return Groups::of_bias({}, x.sizes(), batch.head_axes)
+      .reduce(squares, sum, 0)
+      .reshape({-1, x.size(-1)});
 }
 
+void add_to(at::Tensor& total, const at::Tensor& more) {
+  total = total.defined() ? total + beside(total, more) : more;
+}
+
+} // namespace
+
 void BalanceObserver::add_keys(const Batch& centred) {
-  keys_.add(centred);
+  add_to(keys_, sums_of_squares(centred));
 }
 
 void BalanceObserver::add_queries(const Batch& batch) {
-  queries_.add(batch);
+  const at::Tensor sums = sums_of_squares(batch);
+  add_to(queries_[sums.sizes().vec()], sums);
+}
+
+at::Tensor BalanceObserver::query_power() const {
+  at::Tensor total;
+  for (const auto& [shape, sums] : queries_) {
+    if (keys_.defined() && shape[1] == keys_.size(1) && holds(sums.any())) {
+      // Neighbouring heads of q share a head of k, as in SDPA.
+      const int64_t heads = shape[0] % keys_.size(0) == 0 ? keys_.size(0) : 1;
+      add_to(total, beside(keys_, sums).unflatten(0, {heads, -1}).sum(1));
+    }
+  }
+  return total;
 }
 
 bool BalanceObserver::has_queries() const {
-  return keys_.sums.defined() && queries_.sums.defined() &&
-         queries_.sums.size(1) == keys_.sums.size(1);
+  return query_power().defined();
 }
 
 at::Tensor BalanceObserver::factors(const at::Tensor& like) const {
-  if (!has_queries()) {
+  const at::Tensor power = query_power();
+  if (!power.defined()) {
     return at::ones(like.sizes(), like.options());
   }
-  // Neighbouring heads of q share a head of k, as in SDPA.
-  const at::Tensor queries = beside(keys_.sums, queries_.sums);
-  const int64_t heads = keys_.sums.size(0);
-  const at::Tensor power =
-      queries.unflatten(0, {queries.size(0) % heads == 0 ? heads : 1, -1})
-          .sum(1);
-  const at::Tensor logs = (log_share(power) - log_share(keys_.sums)) / 4;
+  const at::Tensor logs = (log_share(power) - log_share(keys_)) / 4;
   return (logs - logs.mean(-1, /*keepdim=*/true))
       .exp()
       .clamp(1 / kLargestFactor, kLargestFactor)

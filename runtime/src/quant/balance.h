@@ -6,6 +6,8 @@
 
 #include "base/libtorch.h"
 
+#include <map>
+
 namespace attnquant::detail {
 
 struct Batch;
@@ -22,15 +24,14 @@ class BalanceObserver {
   at::Tensor factors(const at::Tensor& like) const;
 
  private:
-  struct Power {
-    void add(const Batch& batch);
+  /// That of the queries which meet each head of the keys. Undefined if there
+  /// are none.
+  at::Tensor query_power() const;
 
-    /// The sum of squares, as [head, channel].
-    at::Tensor sums;
-  };
-
-  Power keys_;
-  Power queries_;
+  // Sums of squares, as [head, channel].
+  at::Tensor keys_;
+  /// By that shape.
+  std::map<std::vector<int64_t>, at::Tensor> queries_;
 };
 
 } // namespace attnquant::detail

@@ -115,7 +115,7 @@ class Codec::Pass {
         rotation_groups_ ? rotation_groups_->extents.back() : 0,
         scheme_.rotates_back,
         working_type_ != type_,
-        scheme_.keeps_codes};
+        scheme_.exact_bits};
   }
 
   /// All the steps at once, if the back end can.
@@ -342,9 +342,10 @@ Codec::Codec(Config cfg, Statistics statistics)
       device_ = table.device();
     }
   }
-  if (scheme_.keeps_codes) {
+  if (scheme_.exact_bits > 0) {
     for_exact_tokens_ = std::make_unique<Codec>(
         Config{
+            .num_bits = scheme_.exact_bits,
             .blocks = Blocks{.sizes = {{-1, kWholeAxis}}, .dynamic = true},
             .bias = cfg_.bias,
             .rotate = cfg_.rotate,

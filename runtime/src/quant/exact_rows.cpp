@@ -5,7 +5,7 @@
 namespace attnquant::detail {
 namespace {
 
-Codes parts_of(const at::Tensor& rows, int64_t channels) {
+Codes parts_of(const at::Tensor& rows, int64_t channels, Packing packing) {
   // Tracking these views would double the time of a decoding step's append.
   const at::AutoDispatchBelowADInplaceOrView untracked;
   const auto columns = [](const at::Tensor& t, int64_t first, int64_t count) {
@@ -14,7 +14,7 @@ Codes parts_of(const at::Tensor& rows, int64_t channels) {
     return t.as_strided(sizes, t.strides(), t.storage_offset() + first);
   };
   return {
-      columns(rows, kExactScaleBytes, channels),
+      columns(rows, kExactScaleBytes, packing.row_bytes(channels)),
       columns(rows.view(at::kFloat), 0, 1)};
 }
 
@@ -33,10 +33,12 @@ at::Tensor to_exact_rows(
   if (!own) {
     return unrounded(x, codec.cfg());
   }
-  at::Tensor rows = empty_rows(x, exact_row_bytes(x.size(-1)), at::kByte);
+  const int64_t channels = x.size(-1);
+  CodeLayout layout{{codec.scheme().exact_bits}, head_axes};
+  at::Tensor rows =
+      empty_rows(x, exact_row_bytes(channels, layout.packing.bits), at::kByte);
   // The scale of a row with NaN is NaN, so it needs no mark.
-  CodeLayout layout{{}, head_axes};
-  own->encode(x, layout, parts_of(rows, x.size(-1)));
+  own->encode(x, layout, parts_of(rows, channels, layout.packing));
   return rows;
 }
 
@@ -51,7 +53,8 @@ at::Tensor from_exact_rows(
     return rows;
   }
   at::Tensor values = empty_rows(rows, channels, dtype);
-  own->decode(parts_of(rows, channels), {{}, head_axes}, values);
+  const CodeLayout layout{{codec.scheme().exact_bits}, head_axes};
+  own->decode(parts_of(rows, channels, layout.packing), layout, values);
   return values;
 }
 

@@ -82,7 +82,11 @@ std::vector<Rule> four_bits() {
 
 /// With three heads of 64 channels or more, the scales, tables and windows add
 /// just under half a bit at a context of 1,024 tokens.
-std::vector<Rule> few_bits(int64_t bits) {
+std::vector<Rule> few_bits(
+    int64_t bits,
+    int64_t keep_bits,
+    int64_t latest_keys,
+    int64_t latest_values) {
   const Config values{
       .format = Format::kGaussian,
       .num_bits = bits,
@@ -90,10 +94,10 @@ std::vector<Rule> few_bits(int64_t bits) {
       .bias = Bias{},
       .rotate = Rotation{.rotate_back = true},
       .keep_first = 1,
-      .keep_last = 13,
-      .keep_bits = 8};
+      .keep_last = latest_values,
+      .keep_bits = keep_bits};
   Config keys = values;
-  keys.keep_last = 31;
+  keys.keep_last = latest_keys;
   keys.balance = true;
   return {on("*k_bmm_quantizer", keys), on("*v_bmm_quantizer", values)};
 }
@@ -122,8 +126,9 @@ std::vector<Preset> presets() {
       {"int8_kv", {on_kv(int8)}},
       {"int8_per_token_kv", {on_kv(int8_per_token)}},
       {"int4_kv", four_bits()},
-      {"int3_kv", few_bits(3)},
-      {"int2_kv", few_bits(2)},
+      {"int3_kv", few_bits(3, 8, 31, 13)},
+      // Beside two bits, a longer window is worth more than a finer one.
+      {"int2_kv", few_bits(2, 6, 38, 20)},
       {"nvfp4_kv", {on_kv(nvfp4)}},
       {"nvfp4_affine_kv", {on_kv(affine(nvfp4))}},
       {"nvfp4_cast_kv", {on_kv(cast(nvfp4))}},

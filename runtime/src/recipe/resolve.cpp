@@ -176,6 +176,7 @@ void apply_rule(const Rule& rule, Setting& setting) {
     setting.cfg = *rule.cfg;
   } else if (!setting.enable) {
     setting.cfg.rotate.reset();
+    setting.cfg.balance = false; // It needs the rotation.
   }
   setting.rule = rule_text(rule);
   setting.note = rule.note;

@@ -33,7 +33,8 @@ int64_t kept_code_bits(
       std::min(token_count(sizes), cfg.keep_first + cfg.keep_last);
   const at::IntArrayRef planes = sizes.slice(0, sizes.size() - 2);
   return 8 * tokens *
-         (c10::multiply_integers(planes) * exact_row_bytes(sizes.back()) +
+         (c10::multiply_integers(planes) *
+              exact_row_bytes(sizes.back(), Scheme(cfg).exact_bits) +
           c10::multiply_integers(planes.slice(0, planes.size() - heads)) *
               int64_t{sizeof(int64_t)});
 }
@@ -55,7 +56,7 @@ Footprint footprint(
     sizes.end()[kTokenAxis] = *context;
   }
   at::DimVector rounded_sizes = sizes;
-  if (setting.enable && scheme.keeps_tokens && !scheme.keeps_codes) {
+  if (setting.enable && scheme.keeps_tokens && scheme.exact_bits == 0) {
     const int64_t rank = std::ssize(sizes);
     const int64_t past_first =
         std::max<int64_t>(token_count(sizes) - cfg.keep_first, 0);
@@ -72,7 +73,7 @@ Footprint footprint(
   if (rounded > 0) {
     bits +=
         rounded * scheme.code_bits + table_bits(cfg, rounded_sizes, head_axes);
-    bits += scheme.keeps_codes ? kept_code_bits(cfg, sizes, head_axes) : 0;
+    bits += scheme.exact_bits > 0 ? kept_code_bits(cfg, sizes, head_axes) : 0;
   }
   return {static_cast<double>(values), static_cast<double>(bits)};
 }

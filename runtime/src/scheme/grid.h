@@ -83,13 +83,6 @@ inline constexpr std::array kFitMeans{36.7f, 33.0f, 40.8f, 29.4f, 45.9f};
 /// Times any level, this is still finite.
 inline constexpr float kMaxLevelStep = 0x1p120f;
 
-/// With `keep_bits`, a token's row is the float32 that its codes are divided
-/// by, and then those. The next row's float32 is aligned again.
-inline constexpr int64_t kExactScaleBytes = sizeof(float);
-constexpr int64_t exact_row_bytes(int64_t channels) {
-  return kExactScaleBytes + (channels + 3) / 4 * 4;
-}
-
 /// A row of codes is a stream of bits, the first channel in the lowest ones.
 /// Integers are in two's complement, unless no point is negative.
 struct Packing {
@@ -112,5 +105,12 @@ struct Packing {
     return (blocks * zero_point_bits + 7) / 8;
   }
 };
+
+/// With `keep_bits`, a token's row is the float32 that its codes are divided
+/// by, and then those. The next row's float32 is aligned again.
+inline constexpr int64_t kExactScaleBytes = sizeof(float);
+constexpr int64_t exact_row_bytes(int64_t channels, int bits) {
+  return kExactScaleBytes + (Packing{bits}.row_bytes(channels) + 3) / 4 * 4;
+}
 
 } // namespace attnquant::detail

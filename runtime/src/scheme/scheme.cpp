@@ -77,7 +77,7 @@ Scheme::Scheme(const Config& cfg) : grid(grid_of(cfg)) {
       cfg.qscheme || method == kMinMax || method == kMovingAverage;
 
   keeps_tokens = cfg.keep_first > 0 || cfg.keep_last > 0;
-  keeps_codes = keeps_tokens && cfg.keep_bits;
+  exact_bits = keeps_tokens ? static_cast<int>(cfg.keep_bits.value_or(0)) : 0;
   rotates_back = cfg.rotate && cfg.rotate->rotate_back;
   leaves_rotated = cfg.rotate && !rotates_back;
 }

@@ -36,8 +36,8 @@ struct Scheme {
   bool observes_min_max;
 
   bool keeps_tokens;
-  /// Whether it holds those as codes of 8 bits.
-  bool keeps_codes;
+  /// The width of their codes. 0 if they are floats, or there are none.
+  int exact_bits;
   bool rotates_back;
   /// Whether it changes its input even where it rounds nothing.
   bool leaves_rotated;

@@ -110,11 +110,11 @@ void validate_exact_tokens(const Config& cfg, const Scheme& scheme) {
   require(
       !scheme.keeps_tokens || !cfg.blocks || scheme.has_dynamic_scales,
       "with keep_first or keep_last, block_sizes needs 'type: dynamic'");
-  if (cfg.keep_bits && *cfg.keep_bits != 8) {
-    fail("keep_bits must be 8, or absent for floats, not {}", *cfg.keep_bits);
+  if (cfg.keep_bits && (*cfg.keep_bits < 4 || *cfg.keep_bits > 8)) {
+    fail("keep_bits must be from 4 to 8, or absent, not {}", *cfg.keep_bits);
   }
   require(
-      !scheme.keeps_codes ||
+      scheme.exact_bits == 0 ||
           (scheme.has_dynamic_scales && !(cfg.bias && cfg.bias->dynamic)),
       "keep_bits needs dynamic scales, and no dynamic bias");
 }

@@ -26,12 +26,18 @@ std::vector<Recipe> default_candidates(const std::vector<Member>& members) {
         return member.is_at_cache() &&
                !(member.is_packed() && packed::is_available());
       });
+  const bool has_queries =
+      std::ranges::any_of(members, [](const Member& member) {
+        return member.site().role == Role::kQuery ||
+               member.quantizer->has_kv_cache();
+      });
   std::vector<Recipe> candidates;
   const auto add = [&](const char* preset, std::initializer_list<int> widths) {
     for (const int bits : widths) {
       candidates.push_back(
           Recipe::preset(preset).adjust([=](const std::string&, Setting& s) {
             s.cfg.num_bits = bits;
+            s.cfg.balance &= has_queries;
             if (lacks_positions) {
               s.cfg.keep_first = s.cfg.keep_last = 0;
               s.cfg.keep_bits.reset();

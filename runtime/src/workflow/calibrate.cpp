@@ -282,6 +282,7 @@ std::vector<State> plan_states(
     if (const auto keys = members[i].sibling(Role::kKey);
         keys && members[i].site().role == Role::kQuery) {
       states[i].keys = members[*keys].quantizer;
+      states[i].feeds_keys = settings[*keys].cfg.balance;
     }
   }
   check_links(members, states);

@@ -105,7 +105,7 @@ void check_codes(
   EXPECT_TRUE(std::ranges::all_of(out, is_one));
 
   const Run run{tokens, codes.data(), rows.scales, rows.zero_points};
-  const Head head{format, true, false, {&run, 1}, {}, {}, {}, {}, {}};
+  const Head head{format, true, 0, {&run, 1}, {}, {}, {}, {}, {}};
   const std::vector<uint8_t> mask(tokens, 1);
   std::vector<float> mean(channels);
   Query query{ones.data(), tokens, mask.data(), mean.data(), 0, 0};

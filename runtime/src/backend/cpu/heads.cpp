@@ -14,7 +14,7 @@ void set_format(
     at::ScalarType dtype,
     int64_t channels) {
   head.has_codes = codec != nullptr;
-  head.keeps_codes = codec && codec->keeps_codes;
+  head.exact_bits = codec ? codec->exact_bits : 0;
   head.format = codec ? row_format(*codec, dtype, channels)
                       : kernels::RowFormat{
                             .dtype = kernel_dtype(dtype), .channels = channels};

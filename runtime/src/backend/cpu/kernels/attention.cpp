@@ -271,7 +271,7 @@ class Pass {
     for (int64_t g = 0; g < group.size; ++g) {
       Query& query = group.queries[g];
       widen_row<Float32>(query.values, keys_.channels, row_);
-      const bool keeps_codes = attention_.keys.keeps_codes;
+      const bool keeps_codes = attention_.keys.exact_bits > 0;
       if (keeps_codes) {
         keys_.to_codes(row_);
       }
@@ -410,7 +410,7 @@ class Pass {
           keys_.exact_slice(), group.for_exact, dots_[0]);
       for (int64_t g = 0; g < group.size; ++g) {
         const float shift =
-            attention_.keys.keeps_codes ? 0 : group.exact_shifts[g];
+            attention_.keys.exact_bits > 0 ? 0 : group.exact_shifts[g];
         for (int64_t i = 0; i < std::ssize(exact); ++i) {
           scores_[g][exact[i].token - first_] = dots_[g][i] - shift;
         }
@@ -622,7 +622,7 @@ class Pass {
     const float* const factors = factors_;
     const float* const shifts = shifts_;
     const bool is_integer = values_.is_integer;
-    const bool keeps_codes = attention_.values.keeps_codes;
+    const bool keeps_codes = attention_.values.exact_bits > 0;
     for (int64_t g = 0; g < group.size; ++g) {
       const Query& query = group.queries[g];
       const Vector coded_weight =

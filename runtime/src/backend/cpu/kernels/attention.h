@@ -26,8 +26,9 @@ struct Head {
   RowFormat format;
   /// If not, the rows hold floats.
   bool has_codes;
-  /// Whether the exact rows are int8 with a scale, in the basis of the codes.
-  bool keeps_codes;
+  /// Unless this is 0, the exact rows are integers with a scale, in the basis
+  /// of the codes.
+  int exact_bits;
   /// From token 0 on.
   std::span<const Run> runs;
   /// In the order of their tokens.

@@ -15,6 +15,7 @@
 
 #include <cmath>
 #include <memory_resource>
+#include <optional>
 #include <utility>
 
 HWY_BEFORE_NAMESPACE();
@@ -78,6 +79,10 @@ class Reader {
     if (!head.exact.empty()) {
       exact_values_ = take<float>(
           arena, round_up(std::min(std::ssize(head.exact), tile), 4) * room);
+      if (head.exact_bits % 8 != 0) {
+        exact_unpacker_.emplace(Grid{.lo = -1}, head.exact_bits);
+        exact_codes_ = take<uint8_t>(arena, room + kSlack);
+      }
     }
   }
 
@@ -332,10 +337,16 @@ class Reader {
     }
   }
 
-  static HWY_INLINE void widen_codes(
-      const char* row, int64_t count, float* to) {
+  HWY_INLINE void widen_codes(const char* row, int64_t count, float* to) const {
     const hn::Rebind<int8_t, decltype(kWide)> tag;
     const auto* codes = reinterpret_cast<const int8_t*>(row + kExactScaleBytes);
+    if (exact_unpacker_) {
+      exact_unpacker_->run(
+          reinterpret_cast<const uint8_t*>(codes),
+          Packing{head.exact_bits}.padded(count),
+          exact_codes_);
+      codes = reinterpret_cast<const int8_t*>(exact_codes_);
+    }
     float scale = 0;
     std::memcpy(&scale, row, sizeof(scale));
     const float step = 1 / scale;
@@ -362,7 +373,7 @@ class Reader {
       for (const ExactRow& row : exact_rows()) {
         hn::Store(all(0), kWide, to + stride - kChannels);
         hn::Store(all(0), kWide, to + stride - kWidth);
-        if (head.keeps_codes) {
+        if (head.exact_bits > 0) {
           widen_codes(row.values, count, to);
         } else {
           widen_row<Storage>(row.values, count, to);
@@ -383,6 +394,9 @@ class Reader {
   std::span<const ExactRow>::iterator exact_;
   int64_t exact_count_ = 0;
   float* exact_values_ = nullptr;
+  /// For exact codes that are narrower than a byte, one row at a time.
+  std::optional<Unpacker> exact_unpacker_;
+  uint8_t* exact_codes_ = nullptr;
   Unpacker unpacker_;
   float unit_ = 1;
   const float rotation_scale_ =
