@@ -87,8 +87,11 @@ void copy_statistics(
     const int64_t copies = table.size(0) / rows.size(0);
     rows = between.tiles_heads ? rows.repeat({copies, 1})
                                : rows.repeat_interleave(copies, 0);
-    const bool is_of_keys = name.find("k_bmm_quantizer") != std::string::npos;
-    table.copy_(is_of_keys ? rows * between.key_factor : rows);
+    // The balance is a ratio between channels, which no factor changes.
+    const bool grows_with_keys =
+        name.find("k_bmm_quantizer") != std::string::npos &&
+        !name.ends_with("_balance");
+    table.copy_(grows_with_keys ? rows * between.key_factor : rows);
   }
   source.load_into(at_cache);
   file.load_into(at_product);
