@@ -78,7 +78,7 @@ class Unpacker {
       : bits_(bits), is_signed_(grid.has_signed_codes()) {
     // A lane of 16 bits takes one code, or two that are looked up.
     const int width = bits < 4 ? 2 * bits : bits;
-    const int sign = bits <= 4 ? 1 << (bits - 1) : 0;
+    const int sign = bits <= 4 ? (1 << bits) / 2 : 0;
     for (int i = 0; i < 16; ++i) {
       const int size = i & (sign - 1);
       const int number = grid.levels
