@@ -21,4 +21,5 @@ target_include_directories(suite PRIVATE "${GOOGLETEST}" "${GOOGLETEST}/include"
 # For nlohmann_json.
 target_compile_options(suite PRIVATE "-idirafter${attnquant_DIR}/../../attnquant/runtime/libraries")
 target_link_libraries(suite PRIVATE attnquant::runtime)
-target_precompile_headers(suite PRIVATE <torch/torch.h> "${cases}/packed_support.h")
+# GCC 11 can crash on nlohmann_json when it comes after a precompiled header.
+target_precompile_headers(suite PRIVATE <nlohmann/json.hpp> <torch/torch.h> "${cases}/packed_support.h")
